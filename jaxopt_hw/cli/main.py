@@ -1,0 +1,53 @@
+"""The entry point: parses the arguments, runs a subcommand and turns bad input into exit status 2."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+import platformdirs
+
+from jaxopt_hw import __version__
+from jaxopt_hw.core.status import ConvergenceWarning
+
+# Each is a module here with `add_arguments(parser)` and `run(arguments) -> exit status`. They import
+# NumPy, JAX and the solvers inside `run`, so that --help answers at once.
+COMMANDS: dict[str, str] = {}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="jaxopt-hw",
+        description="Dense convex optimisation in JAX.",
+        epilog="Exit status: 0 for optimal, 1 for any other verdict, 2 for bad input.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        module = import_module(f"jaxopt_hw.cli.{name}")
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    _keep_compiled_programs()
+    try:
+        with warnings.catch_warnings():
+            # The command prints the verdict itself.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            return arguments.run(arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"jaxopt-hw {arguments.command}: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, which it reads from the environment when it is imported."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("jaxopt_hw") / "jax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,0 +1,1 @@
+"""Precision, linear algebra, the loop driver, results and statuses."""

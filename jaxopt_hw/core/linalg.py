@@ -1,0 +1,119 @@
+"""Dense products, Gram matrices and Cholesky factors, for CPU and GPU."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+CPU_BLOCK_ROWS = 1024
+"""Rows of one Gram block on a CPU: few enough to stay in cache between the scaling and the product."""
+
+_PANEL_COLUMNS = 125
+_MOST_PANELS = 4
+
+
+def matmul(a: Any, b: Any) -> Array:
+    """`a @ b` in full precision. A GPU would otherwise round float32 operands to TF32."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def matvec(matrix: Array, vector: Array) -> Array:
+    """`matrix @ vector`, where `vector` may also be a few columns."""
+    return matmul(matrix, vector)
+
+
+def rmatvec(matrix: Array, vector: Array) -> Array:
+    """`matrix.T @ vector`, where `vector` may also be a few columns."""
+    return matmul(vector.T, matrix).T
+
+
+def gram(matrix: Array, weights: Array) -> Array:
+    """`matrix.T @ diag(weights) @ matrix`, for non-negative weights. Not differentiable at a zero weight."""
+    rows, roots = len(matrix), jnp.sqrt(weights)
+    count = -(-rows // CPU_BLOCK_ROWS)
+    if count <= 1 or jax.default_backend() != "cpu":
+        return sum_of_grams(lambda _: matrix * roots[:, None], 1)
+    size = -(-rows // count)
+
+    def block(index: Array) -> Array:
+        # The last block starts early to keep its size, and zeroes the rows that are already counted.
+        start = jnp.minimum(index * size, rows - size)
+        scale = jnp.where(
+            start + jnp.arange(size) >= index * size, lax.dynamic_slice_in_dim(roots, start, size), 0
+        )
+        return lax.dynamic_slice_in_dim(matrix, start, size) * scale[:, None]
+
+    return sum_of_grams(block, count)
+
+
+def sum_of_grams(block: Callable[[Any], Array], count: int | Array) -> Array:
+    """The sum of `block(i).T @ block(i)` over `i < count`, where `count` may be traced.
+
+    XLA has no symmetric product, so this multiplies only the panels of the lower block triangle.
+    """
+    block = jax.jit(block)  # Traced once, for both its shape and the loop.
+    shape = jax.eval_shape(block, jnp.int32(0))
+    width = shape.shape[1]
+    panel_count = min(max(round(width / _PANEL_COLUMNS), 1), _MOST_PANELS)
+    spans = list(pairwise(width * k // panel_count for k in range(panel_count + 1)))
+
+    def panels(index: Any) -> list[Array]:
+        # Without the barrier XLA fuses the scaling into the product, and loses its fast kernel.
+        rows = lax.optimization_barrier(block(index))
+        return [_transposed_product(rows[:, start:stop], rows[:, :stop]) for start, stop in spans]
+
+    if isinstance(count, int) and count == 1:
+        totals = panels(jnp.int32(0))
+    else:
+        totals = lax.fori_loop(
+            jnp.int32(0),
+            jnp.asarray(count, jnp.int32),
+            lambda index, totals: jax.tree.map(jnp.add, totals, panels(index)),
+            [jnp.zeros((stop - start, stop), shape.dtype) for start, stop in spans],
+        )
+    if panel_count == 1:
+        return totals[0]
+    lower = jnp.concatenate([jnp.pad(panel, ((0, 0), (0, width - panel.shape[1]))) for panel in totals])
+    return jnp.where(jnp.tri(width, dtype=bool), lower, lower.T)
+
+
+def _transposed_product(a: Array, b: Array) -> Array:
+    return lax.dot_general(a, b, (((0,), (0,)), ((), ())), precision=lax.Precision.HIGHEST)
+
+
+class Cholesky(NamedTuple):
+    """A factor of a symmetric matrix H, scaled to a unit diagonal: `D H D = upper.T @ upper`."""
+
+    upper: Array
+    scale: Array
+    """The diagonal of D."""
+
+    @property
+    def pivots(self) -> Array:
+        """The share of each diagonal entry that earlier columns leave unexplained. NaN if H is indefinite.
+
+        A singular matrix often has a finite factor, so judge the rank by these.
+        """
+        return jnp.diagonal(self.upper) ** 2
+
+    def solve(self, rhs: Array) -> Array:
+        """`H⁻¹ rhs` in the dtype of `rhs`, for a vector or a matrix."""
+        scale = self.scale.astype(rhs.dtype)[:, None]
+        columns = (scale * rhs.reshape(len(rhs), -1)).astype(self.upper.dtype)
+        for transpose in (False, True):
+            columns = lax.linalg.triangular_solve(
+                self.upper.T, columns, left_side=True, lower=True, transpose_a=transpose
+            )
+        return (scale * columns.astype(rhs.dtype)).reshape(rhs.shape)
+
+
+def cholesky(matrix: Array, shift: Any = 0.0) -> Cholesky:
+    """Factor the symmetric `matrix + shift * diag(matrix)`, where a zero diagonal entry counts as 1."""
+    diagonal = jnp.diagonal(matrix)
+    scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    scaled = matrix * scale[:, None] * scale + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
+    # LAPACK is column-major. Handing it transposes makes each layout change free, here and in `solve`.
+    return Cholesky(lax.linalg.cholesky(scaled.T, symmetrize_input=False).T, scale)

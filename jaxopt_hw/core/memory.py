@@ -1,0 +1,27 @@
+"""Refusal of problems that do not fit in memory."""
+
+import jax
+
+_ALWAYS_FITS = 1 << 27
+
+
+class ProblemTooLargeError(ValueError, MemoryError):
+    """The problem needs more memory than is free."""
+
+
+def require_memory(size: float, purpose: str, device: jax.Device | None = None) -> None:
+    """Raise unless `size` more bytes fit on `device`, or in host memory if there is none."""
+    if size <= _ALWAYS_FITS:
+        return
+    stats = device.memory_stats() if device is not None else None
+    if stats and "bytes_limit" in stats:
+        free, place = stats["bytes_limit"] - stats["bytes_in_use"], f"on {device}"
+    else:
+        import psutil
+
+        free, place = psutil.virtual_memory().available, "on this machine"
+    if size > free:
+        raise ProblemTooLargeError(
+            f"{purpose} needs about {size / 1e9:,.1f} GB of memory, "
+            f"but only {free / 1e9:,.1f} GB is free {place}."
+        )

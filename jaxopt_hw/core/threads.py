@@ -1,0 +1,40 @@
+"""Keeps BLAS threads from competing with XLA's."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_holders = 0
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    # XLA's CPU Cholesky is SciPy's LAPACK, and only loaded libraries can be limited.
+    import scipy.linalg  # noqa: F401
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread: its idle threads spin after a factorisation and slow the next XLA kernel.
+
+    The limit is process-wide, so it is lifted only when the last concurrent solve ends.
+    """
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _limit.enter_context(_blas_libraries().limit(limits=1))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _limit.close()

@@ -1,0 +1,67 @@
+"""Checks of user input, with errors that name the cause."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def as_real_array(name: str, value: Any, ndim: int | None = None) -> Any:
+    """`value` as a NumPy or JAX array of real numbers, without a copy where it already is one."""
+    if isinstance(value, list | tuple) and len(value) and _holds_jax_array(value):
+        value = jnp.asarray(value)
+    if not isinstance(value, jax.Array):
+        value = _as_numpy(name, value)
+    if jnp.issubdtype(value.dtype, jnp.complexfloating):
+        raise ValueError(f"{name} must be real, but it holds complex numbers.")
+    if ndim is not None and value.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional, but its shape is {value.shape}.")
+    return value
+
+
+def _holds_jax_array(values: Sequence[Any]) -> bool:
+    kinds = set(map(type, values))
+    if kinds & {list, tuple}:
+        return any(_holds_jax_array(row) for row in values if isinstance(row, list | tuple))
+    return not kinds <= {int, float} and any(isinstance(value, jax.Array) for value in values)
+
+
+def _as_numpy(name: str, value: Any) -> np.ndarray:
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Drop or fill them first.")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "mM":
+            raise TypeError("dates and durations must be converted to numbers first")
+        return array if array.dtype.kind in "biufc" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def describe_position(index: Sequence[int], column_names: Sequence[str] | None = None) -> str:
+    """A zero-based index in words, such as "row 3, column 1"."""
+    if len(index) == 2:
+        column = index[1] if column_names is None else f"{index[1]} ({column_names[index[1]]!r})"
+        return f"row {index[0]}, column {column}"
+    return f"row {index[0]}" if len(index) == 1 else f"index {tuple(map(int, index))}"
+
+
+def require(
+    name: str, array: Any, valid: Any, requirement: str, column_names: Sequence[str] | None = None
+) -> None:
+    """Raise a `ValueError` that names the first entry of the concrete `array` where `valid` is false."""
+    if valid.all():
+        return
+    index = np.unravel_index(int(valid.argmin()), valid.shape)
+    value = float(array[index])
+    place = f" at {describe_position([int(i) for i in index], column_names)}" if index else ""
+    shown = "NaN" if np.isnan(value) else f"{value:g}".replace("inf", "infinity")
+    raise ValueError(f"{name} must be {requirement}, but it is {shown}{place}.")
+
+
+def require_finite(name: str, array: Any, column_names: Sequence[str] | None = None) -> None:
+    """Raise a `ValueError` that names the first NaN or infinity in the concrete `array`."""
+    isfinite = jnp.isfinite if isinstance(array, jax.Array) else np.isfinite
+    require(name, array, isfinite(array), "finite", column_names)

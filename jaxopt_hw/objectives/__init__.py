@@ -1,0 +1,1 @@
+"""Objectives with hand-derived gradients and Hessians."""

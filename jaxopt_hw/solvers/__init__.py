@@ -1,0 +1,1 @@
+"""Step rules and algorithms for smooth objectives."""
