@@ -1,0 +1,206 @@
+"""Small standard problems: breast cancer diagnosis, spam, and a random log barrier."""
+
+import csv
+import io
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxopt_hw.core.memory import require_memory
+from jaxopt_hw.core.validation import as_real_array, require, require_finite
+
+SPAM_URL = (
+    "https://raw.githubusercontent.com/probml/pmtk3/"
+    "dfe84aabf65d4e5133a62ac1f4722bf3834a3327/data/spamData/spamData.mat"
+)
+SPAM_SHA256 = "718b2847f818303bd9980e047aea42f3725bff9b99bef66ac8b09c53e35a4717"
+
+_NUCLEUS_MEASURES = (
+    "radius,texture,perimeter,area,smoothness,compactness,concavity,concave points,symmetry,fractal dimension"
+)
+_SPAM_WORDS = """
+    make address all 3d our over remove internet order mail receive will people report addresses free
+    business email you credit your font 000 money hp hpl george 650 lab labs telnet 857 data 415 85
+    technology 1999 parts pm direct cs meeting original project re edu table conference
+"""
+_SPAM_FEATURES = (
+    *(f"word_freq_{word}" for word in _SPAM_WORDS.split()),
+    *(f"char_freq_{character}" for character in ";([!$#"),
+    *(f"capital_run_length_{measure}" for measure in ("average", "longest", "total")),
+)
+_SPAM_FIELDS = len(_SPAM_FEATURES) + 1
+_SPAM_TRAINING_SHARE = 3065 / 4601
+
+
+class Wdbc(NamedTuple):
+    """569 tumours by 30 raw features, with label 1 for malignant and 0 for benign."""
+
+    X: np.ndarray
+    y: np.ndarray
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        measures = _NUCLEUS_MEASURES.split(",")
+        return tuple(form.format(name) for form in ("mean {}", "{} error", "worst {}") for name in measures)
+
+
+class Spam(NamedTuple):
+    """Emails by 57 raw features, with label 1 for spam and 0 for the rest."""
+
+    X_train: np.ndarray
+    y_train: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return _SPAM_FEATURES
+
+
+class Barrier(NamedTuple):
+    """The data of c'x − Σ log(b − Ax)."""
+
+    A: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+
+
+def load_wdbc() -> Wdbc:
+    """The Wisconsin Diagnostic Breast Cancer data (Wolberg, Street and Mangasarian), with no download.
+
+    >>> X, y = load_wdbc()
+    >>> X.shape, int(y.sum())
+    ((569, 30), 212)
+    """
+    # scikit-learn ships the file, but importing it would take longer than fitting the data.
+    package = find_spec("sklearn")
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("The WDBC data come with scikit-learn, which is not installed.")
+    file = Path(package.origin).parent / "datasets" / "data" / "breast_cancer.csv"
+    table = np.loadtxt(file, delimiter=",", skiprows=1)
+    return Wdbc(np.ascontiguousarray(table[:, :-1]), (table[:, -1] == 0).astype(np.int64))
+
+
+def load_spam(path: str | os.PathLike[str] | None = None) -> Spam:
+    """The UCI Spambase data (Hopkins, Reeber, Forman and Suermondt): 3065 training and 1536 test emails.
+
+    Args:
+        path: `spamData.mat`, which holds the usual split, or the plain `spambase.data`, whose rows are
+            shuffled with seed 0 and then split. By default the former is downloaded once, verified by its
+            checksum and kept in the user's cache folder.
+
+    The usual preprocessing is `np.log(X + 0.1)`, which is left to the caller.
+
+    >>> X_train, y_train, X_test, y_test = load_spam("spamData.mat")  # doctest: +SKIP
+    """
+    file = _download_spam() if path is None else Path(path).expanduser()
+    content = file.read_bytes()
+    try:
+        is_matlab = content.startswith(b"MATLAB") or file.suffix.lower() == ".mat"
+        return _parse_spam_matlab(content) if is_matlab else _parse_spam_text(content.decode("utf-8-sig"))
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"Cannot read {file} as the spam data: {error}") from error
+
+
+def random_barrier(seed: int, rows: int = 100, columns: int = 50) -> Barrier:
+    """A random log barrier: A and c are standard normal, and b is uniform on (0, 1), so 0 is in the domain.
+
+    Args:
+        seed: Seeds `np.random.default_rng`, which draws A, b and c in that order.
+        rows: The number of inequalities.
+        columns: The number of variables. With twice as many rows, nearly half the instances are unbounded.
+
+    >>> A, b, c = random_barrier(0)
+    >>> A.shape
+    (100, 50)
+    """
+    if rows < 1 or columns < 1:
+        raise ValueError(f"rows and columns must be at least 1, but they are {rows} and {columns}.")
+    require_memory(8 * rows * columns, f"A {rows} by {columns} barrier")
+    rng = np.random.default_rng(seed)
+    return Barrier(rng.standard_normal((rows, columns)), rng.uniform(size=rows), rng.standard_normal(columns))
+
+
+def _download_spam() -> Path:
+    import pooch
+
+    try:
+        return Path(pooch.retrieve(SPAM_URL, SPAM_SHA256, "spamData.mat", pooch.os_cache("jaxopt_hw")))
+    except OSError as error:
+        raise OSError(
+            f"Cannot download the spam data from {SPAM_URL} ({error}). "
+            "Pass the path of a copy of spamData.mat or spambase.data."
+        ) from error
+
+
+def _parse_spam_matlab(content: bytes) -> Spam:
+    import scipy.io
+
+    try:
+        variables = scipy.io.loadmat(io.BytesIO(content))
+    except Exception as error:  # SciPy raises half a dozen types for a damaged file.
+        raise ValueError(f"it is not a readable MATLAB file ({error}).") from error
+    arrays: list[np.ndarray] = []
+    for X_name, y_name in (("Xtrain", "ytrain"), ("Xtest", "ytest")):
+        if X_name not in variables or y_name not in variables:
+            raise ValueError(f"it must hold the variables {X_name} and {y_name}.")
+        X, y = as_real_array(X_name, variables[X_name], 2), as_real_array(y_name, variables[y_name]).ravel()
+        if X.shape != (len(y), len(_SPAM_FEATURES)):
+            raise ValueError(f"{X_name} must be {len(y)} by {len(_SPAM_FEATURES)}, but it is {X.shape}.")
+        arrays += _checked_spam(X_name, X, y_name, y)
+    return Spam(*arrays)
+
+
+def _parse_spam_text(text: str) -> Spam:
+    lines = text.splitlines()
+    longest = max(lines, key=len, default="")
+    delimiter = next((mark for mark in ";\t|," if longest.count(mark) > _SPAM_FIELDS / 2), " ")
+    # Most features are fractions, so a file with no point in it has decimal commas.
+    decimal = "," if "." not in text else "."
+    rows: list[list[float]] = []
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for record in reader:
+        fields = [field.strip() for field in record]
+        while fields and not fields[-1]:
+            fields.pop()
+        numbers = [_number(field.replace(decimal, ".")) for field in fields]
+        if not fields or (not rows and numbers.count(None) > len(fields) / 2):
+            _require_usual_order(fields)
+        elif len(fields) != _SPAM_FIELDS:
+            raise ValueError(f"line {reader.line_num} has {len(fields)} fields, not 57 features and a label.")
+        elif None in numbers:
+            raise ValueError(f"line {reader.line_num} has {fields[numbers.index(None)]!r}, not a number.")
+        else:
+            rows.append([number for number in numbers if number is not None])
+    if len(rows) < 2:
+        raise ValueError("it has fewer than two rows of 57 features and a label.")
+    table = np.array(rows)
+    X, y = _checked_spam("each feature", table[:, :-1], "the label in the last column", table[:, -1])
+    train, test = np.split(
+        np.random.default_rng(0).permutation(len(y)), [round(len(y) * _SPAM_TRAINING_SHARE)]
+    )
+    return Spam(X[train], y[train], X[test], y[test])
+
+
+def _number(field: str) -> float | None:
+    try:
+        return float(field)
+    except ValueError:
+        return None
+
+
+def _require_usual_order(header: list[str]) -> None:
+    for position, name in enumerate(header):
+        if name.lower() in _SPAM_FEATURES and (usual := _SPAM_FEATURES.index(name.lower())) != position:
+            raise ValueError(f"{name} is column {position + 1}, but it must be column {usual + 1}.")
+
+
+def _checked_spam(X_name: str, X: np.ndarray, y_name: str, y: np.ndarray) -> list[np.ndarray]:
+    require_finite(X_name, X, _SPAM_FEATURES)
+    require(X_name, X, X >= 0, "non-negative", _SPAM_FEATURES)
+    require(y_name, y, (y == 0) | (y == 1), "0 or 1")
+    # The file's labels are uint8, for which 2 * y - 1 would wrap around to 255.
+    return [np.ascontiguousarray(X, np.float64), y.astype(np.int64)]
