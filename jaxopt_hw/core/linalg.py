@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 CPU_BLOCK_ROWS = 1024
-"""Rows of one Gram block on a CPU: few enough to stay in cache between the scaling and the product."""
-
+_GPU_BLOCK_ENTRIES = 1 << 25
 _PANEL_COLUMNS = 125
 _MOST_PANELS = 4
 
@@ -20,33 +19,49 @@ def matmul(a: Any, b: Any) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
-def matvec(matrix: Array, vector: Array) -> Array:
-    """`matrix @ vector`, where `vector` may also be a few columns."""
-    return matmul(matrix, vector)
+def matvec(matrix: Array, vectors: Array) -> Array:
+    """`matrix @ v` for each vector v on the last axis of `vectors`."""
+    return matmul(matrix, vectors) if vectors.ndim == 1 else matmul(vectors, matrix.T)
 
 
-def rmatvec(matrix: Array, vector: Array) -> Array:
-    """`matrix.T @ vector`, where `vector` may also be a few columns."""
-    return matmul(vector.T, matrix).T
+def rmatvec(matrix: Array, vectors: Array) -> Array:
+    """`matrix.T @ v` for each vector v on the last axis of `vectors`."""
+    return matmul(vectors, matrix)
 
 
 def gram(matrix: Array, weights: Array) -> Array:
     """`matrix.T @ diag(weights) @ matrix`, for non-negative weights. Not differentiable at a zero weight."""
-    rows, roots = len(matrix), jnp.sqrt(weights)
-    count = -(-rows // CPU_BLOCK_ROWS)
-    if count <= 1 or jax.default_backend() != "cpu":
-        return sum_of_grams(lambda _: matrix * roots[:, None], 1)
-    size = -(-rows // count)
+    take, count = row_blocks((matrix, jnp.sqrt(weights)))
 
     def block(index: Array) -> Array:
-        # The last block starts early to keep its size, and zeroes the rows that are already counted.
-        start = jnp.minimum(index * size, rows - size)
-        scale = jnp.where(
-            start + jnp.arange(size) >= index * size, lax.dynamic_slice_in_dim(roots, start, size), 0
-        )
-        return lax.dynamic_slice_in_dim(matrix, start, size) * scale[:, None]
+        (rows, roots), used = take(index)
+        return rows * jnp.where(used, roots, 0)[:, None]
 
     return sum_of_grams(block, count)
+
+
+def block_rows(columns: int) -> int:
+    """Rows of one Gram block: few enough to stay in a CPU's cache, or enough to fill a GPU."""
+    return CPU_BLOCK_ROWS if jax.default_backend() == "cpu" else max(_GPU_BLOCK_ENTRIES // columns, 1)
+
+
+def row_blocks(arrays: tuple[Array, ...], whole: bool = False) -> tuple[Callable[[Array], Any], int]:
+    """Cut arrays with the same rows into equal blocks: a function from index to block, and their count.
+
+    The last block starts early to keep its size, so each comes with a mask of the rows that are new.
+    """
+    rows, columns = arrays[0].shape
+    count = 1 if whole else max(-(-rows // block_rows(max(columns, 1))), 1)
+    size = -(-rows // count)
+
+    def take(index: Array) -> tuple[tuple[Array, ...], Array]:
+        if count == 1:
+            return arrays, jnp.ones(rows, bool)
+        start = jnp.minimum(index * size, rows - size)
+        blocks = tuple(lax.dynamic_slice_in_dim(array, start, size) for array in arrays)
+        return blocks, start + jnp.arange(size) >= index * size
+
+    return take, count
 
 
 def sum_of_grams(block: Callable[[Any], Array], count: int | Array) -> Array:

@@ -1,6 +1,6 @@
 """Refusal of problems that do not fit in memory."""
 
-import jax
+from typing import Any
 
 _ALWAYS_FITS = 1 << 27
 
@@ -9,8 +9,8 @@ class ProblemTooLargeError(ValueError, MemoryError):
     """The problem needs more memory than is free."""
 
 
-def require_memory(size: float, purpose: str, device: jax.Device | None = None) -> None:
-    """Raise unless `size` more bytes fit on `device`, or in host memory if there is none."""
+def require_memory(size: float, purpose: str, device: Any = None) -> None:
+    """Raise unless `size` more bytes fit on the JAX `device`, or in host memory if there is none."""
     if size <= _ALWAYS_FITS:
         return
     stats = device.memory_stats() if device is not None else None
