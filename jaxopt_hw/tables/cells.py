@@ -1,0 +1,73 @@
+"""What the text of one cell means: nothing, a number, a number in disguise, or a label."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# "None" and "-" are absent: people type both for zero, and "None" is a common category.
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "."})
+
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} '’]\d{{3}})+)"
+    return re.compile(rf"[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+# Such as "$12", "EUR 12", "<0.5", "12%", "12 kg", "(12)" and "12-", but not "A12", "2nd" or "18-25".
+_DRESSED_NUMBER = re.compile(r"([^\w\s]{1,3} ?|[A-Z]{3} )?\d[\d.,' ]*(?!(st|nd|rd|th)\b)\D{0,12}")
+_DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}([T ]\d.*)?|\d\d?:\d\d(:\d\d)?")
+
+
+def tidy(cell: str) -> str:
+    """The cell without outer spaces, and with accents in one Unicode form."""
+    return unicodedata.normalize("NFC", cell.strip())
+
+
+def fold(name: str) -> str:
+    """What two spellings of a name share when they differ only in case, spacing or character width."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def to_number(cell: str, decimal: str) -> float | None:
+    """The value of a cell whose decimal mark is "." or ",", or None if it is not a number."""
+    if not cell.isascii():
+        # Full-width digits and no-break spaces; the folding would also turn 10² into 102.
+        if re.search("[²³¹⁰-₉]", cell):
+            return None
+        cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if _NUMBER[decimal].fullmatch(cell):
+        return float(re.sub(rf"[^-+\deE{decimal}]", "", cell).replace(",", "."))
+    return float(cell) if _INFINITY.fullmatch(cell) else None
+
+
+def is_number(cell: str) -> bool:
+    return any(to_number(cell, decimal) is not None for decimal in ".,")
+
+
+def resembles_number(cell: str) -> bool:
+    return is_number(cell) or bool(_DRESSED_NUMBER.fullmatch(cell))
+
+
+def resembles_date(cell: str) -> bool:
+    return bool(_DATE.fullmatch(cell))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most cells prove, as 0,5 does and 1,500 does not. None if no cell proves one."""
+    lead = sum(
+        (to_number(cell, ".") is not None) - (to_number(cell, ",") is not None)
+        for cell in cells
+        if "." in cell or "," in cell
+    )
+    return None if lead == 0 else "." if lead > 0 else ","
+
+
+def number_label(value: float) -> str:
+    """A number as a category's name, the same whether the file said 2 or 2.0."""
+    return str(int(value)) if value.is_integer() else repr(value)

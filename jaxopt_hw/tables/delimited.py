@@ -1,0 +1,119 @@
+"""CSV and TSV files."""
+
+import json
+import re
+from itertools import islice
+
+import numpy as np
+
+from jaxopt_hw.tables import cells
+from jaxopt_hw.tables.database import querying
+from jaxopt_hw.tables.layout import Layout, find_layout, find_separator, ragged_row_error, records
+from jaxopt_hw.tables.table import Column, NumberColumn, Table, TextColumn
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.IGNORECASE)
+
+
+def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> Table:
+    text = _decode(content)
+    separator = find_separator(text)
+    if separator == " ":
+        text = re.sub(r"(?m)^ +| +$| +(?= )", "", text)
+    # Lines of nothing but spaces and separators become empty lines, which keeps the line numbers.
+    text = re.sub(f"\n[ \t{separator}]+(?=\n)", "\n", text)
+    layout = find_layout(text, separator, header)
+    first_line = layout.sample[0].first_line
+    decimal = decimal or cells.decimal_mark(cell for row in layout.sample for cell in row.cells)
+    # Where the decimal mark is a comma, files are saved with semicolons or tabs, and 1.500 is a whole number.
+    doubtful_marks = ",." if separator in ";\t" else ","
+    plain_mark = decimal or (None if "." in doubtful_marks else ".")
+
+    def locate(row: int) -> str:
+        data = (record for record in records(text, separator) if record.first_line >= first_line)
+        return next((f"line {record.first_line}" for record in islice(data, row, None)), f"row {row + 1}")
+
+    try:
+        arrays = _parse(text.split("\n", first_line - 1)[-1], separator, layout.width, plain_mark)
+    except ValueError as error:
+        for record in records(text, separator):
+            if record.first_line >= first_line and len(record.cells) != layout.width:
+                raise ragged_row_error(record, layout.width) from error
+        raise ValueError(f"The file is not a valid table; look for a stray quote. {error}") from error
+    names = layout.names or [f"x{index}" for index in range(layout.width)]
+    columns: list[Column] = [
+        TextColumn(name, array, locate, decimal, doubtful_marks)
+        if array.dtype == object
+        else NumberColumn(name, array, locate)
+        for name, array in zip(names, arrays, strict=True)
+    ]
+    table = Table(
+        columns, len(arrays[0]), locate, _notes(layout), unnamed=0 if layout.names else layout.width
+    )
+    if _ends_with_totals(arrays):
+        raise ValueError(f"The last row ({locate(table.rows - 1)}) holds totals and not data. Delete it.")
+    return table
+
+
+def _decode(content: bytes) -> str:
+    try:
+        # UTF-8, or the UTF-16 that a byte-order mark announces. A code page could only be guessed.
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"Line {line} is not in the UTF-8 encoding. Save the file as CSV in UTF-8."
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n") + "\n"
+
+
+def _parse(body: str, separator: str, width: int, decimal: str | None) -> list[np.ndarray]:
+    """Each column as floats if it holds only plain numbers and empty cells, and as strings otherwise."""
+    names = [f"c{index}" for index in range(width)]
+    source = (
+        f"read_csv($file, auto_detect = false, header = false, hive_partitioning = false, "
+        f"delim = '{separator}', quote = '\"', escape = '\"', columns = {dict.fromkeys(names, 'VARCHAR')}) "
+        f"WHERE coalesce({', '.join(names)}) IS NOT NULL"
+    )
+    # DuckDB reads 1_000 as a number, and a point as the decimal mark. Infinity stands for any other text.
+    doubtful = "contains({0}, '_')" + (" OR contains({0}, '.')" if decimal != "." else "")
+    digits = "replace({0}, ',', '.')" if decimal == "," else "{0}"
+    number = (
+        f"CASE WHEN {{0}} IS NULL OR {{0}} = 'NA' THEN 'NaN'::DOUBLE WHEN {doubtful} THEN 'Infinity'::DOUBLE "
+        f"ELSE coalesce(TRY_CAST({digits} AS DOUBLE), 'Infinity'::DOUBLE) END AS n{{0}}"
+    )
+    with querying(body.encode()) as query:
+        arrays = query(f"SELECT {', '.join(map(number.format, names))} FROM {source}")
+        wordy = [
+            index for index, array in enumerate(arrays) if np.isinf(array).any() or np.isnan(array).all()
+        ]
+        if wordy:
+            texts = query(f"SELECT {', '.join(names[index] for index in wordy)} FROM {source}")
+            for index, array in zip(wordy, texts, strict=True):
+                arrays[index] = array
+    return arrays
+
+
+def _notes(layout: Layout) -> list[str]:
+    notes = [
+        f"Skipped line {title.first_line}, which starts with {title.cells[0][:40]!r} and does not fit "
+        f"the table's {layout.width} columns."
+        for title in layout.titles
+    ]
+    if layout.names is None:
+        notes.append(f"The file has no header, so its columns are called x0 to x{layout.width - 1}.")
+    return notes
+
+
+def _ends_with_totals(arrays: list[np.ndarray]) -> bool:
+    """Whether the last row is labelled as the totals, or is the sum of the others in several columns."""
+    numbers = [array for array in arrays if array.dtype != object and not np.isnan(array[-1])]
+    sums = [
+        np.count_nonzero(array) > 3 and np.isclose(np.nansum(array[:-1]), array[-1], 1e-6, 0)
+        for array in numbers
+    ]
+    labelled = any(
+        _TOTAL.fullmatch(array[-1].strip()) and array[-1] not in array[:-1]
+        for array in arrays
+        if array.dtype == object and len(array) > 2
+    )
+    return labelled or sums.count(True) > max(1, len(sums) / 2)

@@ -1,0 +1,206 @@
+"""A table in memory. A column is interpreted only when a model uses it, and says where it is at fault."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from jaxopt_hw.tables import cells
+
+Locator = Callable[[int], str]
+"""Turns a row's index into the place that the user can find, such as "line 12"."""
+
+_MOST_UNDECLARED_CATEGORIES = 100
+
+
+def count_rows(row: int) -> str:
+    return f"row {row + 1}"
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+@dataclass
+class NumberColumn:
+    """A column of plain numbers, with NaN for an empty cell."""
+
+    name: str
+    values: np.ndarray
+    locate: Locator = count_rows
+
+    def is_empty(self) -> bool:
+        return bool(np.isnan(self.values).all())
+
+    def is_numeric(self) -> bool:
+        return True
+
+    def numbers(self) -> np.ndarray:
+        if (infinite := np.isinf(self.values)).any():
+            raise ValueError(f"Column {self.name!r} is infinite at {self.locate(int(infinite.argmax()))}.")
+        return self.values
+
+    def labels(self, known: Sequence[str] = ()) -> tuple[np.ndarray, list[str | None]]:
+        """Each row's index into the column's labels, and those labels in order. None is an empty cell."""
+        distinct, codes = np.unique(self.values, return_inverse=True)
+        return codes, [None if np.isnan(value) else cells.number_label(value) for value in distinct.tolist()]
+
+
+class TextColumn:
+    """A column with at least one cell that is not a plain number, held as its distinct cells."""
+
+    def __init__(
+        self,
+        name: str,
+        text: Iterable[str],
+        locate: Locator = count_rows,
+        decimal: str | None = None,
+        doubtful_marks: str = ",",
+        stored_as_text: bool = False,
+    ) -> None:
+        """While nothing shows the `decimal` mark, `doubtful_marks` could also separate thousands."""
+        self.name, self.locate, self._text = name, locate, text
+        self._decimal, self._doubtful_marks, self._stored_as_text = decimal, doubtful_marks, stored_as_text
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, list[str]]:
+        seen: dict[str, int] = {}
+        codes = np.array([seen.setdefault(cell, len(seen)) for cell in self._text], np.intp)
+        return codes, [cells.tidy(cell) for cell in seen]
+
+    @cached_property
+    def _filled(self) -> list[str]:
+        return [cell for cell in dict.fromkeys(self._distinct[1]) if not cells.is_missing(cell)]
+
+    def _cell_error(self, cell: str, fault: str) -> ValueError:
+        codes, distinct = self._distinct
+        place = self.locate(int((codes == distinct.index(cell)).argmax()))
+        return ValueError(f"Column {self.name!r} has {cell!r} at {place}, {fault}")
+
+    def is_empty(self) -> bool:
+        return not self._filled
+
+    def is_numeric(self) -> bool:
+        """Whether the column holds numbers and not categories. Where that is in doubt, raise."""
+        advice = (
+            f"If these are categories, pass --categorical {self.name!r}; else correct or drop the column."
+        )
+        if 2 * sum(map(cells.resembles_date, self._filled)) > len(self._filled):
+            date = next(filter(cells.resembles_date, self._filled))
+            raise self._cell_error(date, f"a date or time, which must be made a number first. {advice}")
+        codes, distinct = self._distinct
+        numeric = np.array([cells.resembles_number(cell) for cell in distinct])
+        filled = np.array([not cells.is_missing(cell) for cell in distinct])
+        # By distinct cells for a column that is mostly "unknown", and by rows for one of 0s and 1s.
+        if 2 * numeric.sum() >= filled.sum() or 2 * numeric[codes].sum() > filled[codes].sum():
+            if stray := next((cell for cell in self._filled if not cells.is_number(cell)), None):
+                raise self._cell_error(
+                    stray, f"which is not a number, though the column looks numeric. {advice}"
+                )
+            if self._stored_as_text:
+                raise ValueError(f"Column {self.name!r} stores numbers as text. {advice}")
+            return True
+        spellings: dict[str, str] = {}
+        for cell in self._filled:
+            if (first := spellings.setdefault(cells.fold(cell), cell)) != cell:
+                raise self._cell_error(cell, f"and also the spelling {first!r}. {advice}")
+        if len(self._filled) > min(_MOST_UNDECLARED_CATEGORIES, max(10, len(codes) // 2)):
+            raise ValueError(
+                f"Column {self.name!r} has {len(self._filled)} different texts in {len(codes)} rows, "
+                f"such as {self._filled[0]!r}. {advice}"
+            )
+        return False
+
+    def numbers(self) -> np.ndarray:
+        return self._numbers
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        decimal = self._decimal or cells.decimal_mark(self._filled)
+        values = {}
+        for cell in self._filled:
+            value = cells.to_number(cell, decimal or ".")
+            if (
+                decimal is None
+                and set(cell) & set(self._doubtful_marks)
+                and value != cells.to_number(cell, ",")
+            ):
+                raise self._cell_error(
+                    cell,
+                    "where the mark could separate decimals or thousands. Pass --decimal . or --decimal ,",
+                )
+            if value is None and cells.is_number(cell):
+                raise self._cell_error(cell, f"but the file's decimal mark is {decimal!r} (see --decimal).")
+            if value is None or np.isinf(value):
+                raise self._cell_error(cell, "which is not a finite number.")
+            values[cell] = value
+        codes, distinct = self._distinct
+        return np.array([values.get(cell, np.nan) for cell in distinct])[codes]
+
+    def labels(self, known: Sequence[str] = ()) -> tuple[np.ndarray, list[str | None]]:
+        """As for numbers. A `known` label is kept as it is, even if it reads as a number or as missing."""
+        kept = set(known)
+        numeric = self._filled and not self._stored_as_text and all(map(cells.is_number, self._filled))
+        if numeric and not kept >= set(self._filled):
+            return NumberColumn(self.name, self.numbers()).labels()
+        if self._filled and all(re.fullmatch("[A-Z]{2}", cell) for cell in self._filled):
+            kept.add("NA")  # Among two-letter codes it is Namibia or North America.
+        codes, distinct = self._distinct
+        names = [None if cells.is_missing(cell) and cell not in kept else cell for cell in distinct]
+        ordered: list[str | None] = [None, *sorted({name for name in names if name is not None})]
+        position = {name: index for index, name in enumerate(ordered)}
+        return np.array([position[name] for name in names], np.intp)[codes], ordered
+
+
+Column = NumberColumn | TextColumn
+
+
+@dataclass
+class Table:
+    columns: list[Column]
+    rows: int
+    locate: Locator = count_rows
+    notes: list[str] = field(default_factory=list)
+    """What the reader skipped or assumed, for the user to see."""
+    unnamed: int = 0
+    """How many leading columns have no name in the file, and are called x0, x1 and so on."""
+    sparse: bool = False
+    """Whether a numbered column that the file never mentions is zero, as in LIBSVM files."""
+    default_target: str | None = None
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[Column]]:
+        groups: dict[str, list[Column]] = {}
+        for column in self.columns:
+            groups.setdefault(cells.fold(column.name), []).append(column)
+        return groups
+
+    def __getitem__(self, name: str) -> Column:
+        """The column of that name, in any letter case unless two names differ only in case."""
+        alike = self._by_folded_name.get(cells.fold(name), [])
+        matches = [column for column in alike if column.name == name] or alike
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise ValueError(f"{len(matches)} columns are called {name!r}. Give each its own name.")
+        if self.sparse and re.fullmatch(r"x\d+", name):
+            return NumberColumn(name, np.zeros(self.rows))
+        names = [column.name for column in self.columns]
+        close = difflib.get_close_matches(name, names, 1)
+        sentences = [f"There is no column {name!r}.", *(f"Did you mean {match!r}?" for match in close)]
+        raise ValueError(" ".join([*sentences, f"The columns are {listing(names)}.", *self.notes]))
+
+    def name_of(self, name_or_position: str) -> str:
+        """A column's name, given that or its position: from 0, or from -1 at the end."""
+        if not re.fullmatch(r"-?\d+", name_or_position) or name_or_position in self._by_folded_name:
+            return self[name_or_position].name
+        if not -len(self.columns) <= int(name_or_position) < len(self.columns):
+            raise ValueError(
+                f"There is no column at position {name_or_position}: "
+                f"positions run from 0 to {len(self.columns) - 1}."
+            )
+        return self.columns[int(name_or_position)].name
