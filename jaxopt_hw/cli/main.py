@@ -14,7 +14,10 @@ from jaxopt_hw.core.status import ConvergenceWarning
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> exit status`. They import
 # NumPy, JAX and the solvers inside `run`, so that --help answers at once.
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "fit": "Fit a generalised linear model to a data file.",
+    "predict": "Predict the rows of a data file from a saved model.",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -21,8 +21,8 @@ _DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}([T ]\d.*)?|
 
 
 def tidy(cell: str) -> str:
-    """The cell without outer spaces, and with accents in one Unicode form."""
-    return unicodedata.normalize("NFC", cell.strip())
+    """The cell without its padding, and with accents in one Unicode form."""
+    return unicodedata.normalize("NFC", cell.rstrip("\0").strip())
 
 
 def fold(name: str) -> str:

@@ -21,8 +21,6 @@ VERSION = 1
 
 def require_replaceable(path: Path) -> None:
     """Raise unless a model can be saved at `path` without the loss of anything but an older model."""
-    if not path.resolve().parent.is_dir():
-        raise ValueError(f"The folder {path.parent} does not exist.")
     if not path.exists():
         return
     if path.is_file():

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,7 @@ from jaxopt_hw.tables.variables import Rows, Variable
 _ROW_NUMBERS = re.compile(r"|Unnamed: 0|__index_level_0__")
 
 
-@dataclass(frozen=True)
-class Specification:
+class Specification(NamedTuple):
     """The options of `jaxopt-hw fit` that shape the data. A column is given by name or position."""
 
     family: str = "binomial"
@@ -41,6 +41,7 @@ class TrainingData:
     design: Design
     response: str
     exposure: str | None
+    unnamed_columns: int
     dropped: int
     notes: list[str]
 
@@ -81,6 +82,7 @@ def prepare(table: Table, specification: Specification) -> TrainingData:
         design=design,
         response=response.name,
         exposure=exposure,
+        unnamed_columns=table.unnamed,
         dropped=table.rows - len(X),
         notes=notes,
     )

@@ -1,0 +1,141 @@
+"""`jaxopt-hw fit`: a generalised linear model from a data file."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxopt_hw.cli.output import exit_status, print_json, verdict_fields
+from jaxopt_hw.cli.reading import add_file_arguments, print_notes, printable, read_file
+
+if TYPE_CHECKING:
+    from jaxopt_hw.tables.training import TrainingData
+
+_FAMILIES = ("binomial", "multinomial", "poisson", "gamma", "gaussian")
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
+_RESULT_FIELDS = ("family", "nobs", "coef", "intercept", "aliased", "direction", "deviance", "aic")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_file_arguments(parser)
+    data = parser.add_argument_group("columns", "A COLUMN is a name, or a position from 0 (-1 is the last).")
+    response = data.add_mutually_exclusive_group()
+    response.add_argument("--formula", help='such as "admit ~ gre + gpa + C(rank)"')
+    response.add_argument("--target", metavar="COLUMN", help="predict this column from all the others")
+    several: dict[str, Any] = {"metavar": "COLUMN", "nargs": "+", "action": "extend", "default": []}
+    data.add_argument("--drop", **several, help="leave these columns out")
+    data.add_argument(
+        "--categorical", **several, help="treat these columns as categories, as they are written"
+    )
+    data.add_argument("--weights", metavar="COLUMN", help="a weight for each row")
+    data.add_argument(
+        "--exposure", metavar="COLUMN", help="the time or size to which each count is proportional"
+    )
+    model = parser.add_argument_group("model")
+    model.add_argument("--family", choices=_FAMILIES, help="default: binomial, or poisson with --exposure")
+    model.add_argument("--l2", type=float, default=0.0, help="add (L2/2)·‖coef‖² to the summed loss")
+    model.add_argument("--l1", type=float, default=0.0, help="add L1·‖coef‖₁ to the summed loss")
+    model.add_argument("--no-intercept", dest="intercept", action="store_false", help="fit no intercept")
+    model.add_argument(
+        "--firth", action="store_true", help="Firth's binomial fit, finite even under separation"
+    )
+    output = parser.add_argument_group("output")
+    output.add_argument("--robust", action="store_true", help="report sandwich standard errors")
+    output.add_argument(
+        "--plot", type=Path, metavar="PICTURE", help="draw the coefficients (.png, .svg or .pdf)"
+    )
+    output.add_argument("--save", type=Path, metavar="MODEL", help="write a model file for `predict`")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    arguments.family = arguments.family or ("binomial" if arguments.exposure is None else "poisson")
+    if arguments.exposure is not None and arguments.family not in ("poisson", "gamma"):
+        raise ValueError("--exposure needs a family with a log link: poisson or gamma.")
+    _check_outputs(arguments)
+    data = _training_data(arguments)
+    print_notes(data.notes)
+
+    from jaxopt_hw.glm.fit import fit_glm
+
+    fit = fit_glm(
+        data.X, data.y, arguments.family, arguments.l2, arguments.l1, data.intercept, data.weights, data.offset,
+        arguments.firth, feature_names=data.feature_names,
+    )  # fmt: skip
+    if arguments.save:
+        _save(arguments, data, fit)
+    if arguments.plot:
+        _plot(arguments.plot, fit)
+    if arguments.json:
+        print_json(_json_fields(fit, data, arguments.robust))
+    else:
+        print(printable(fit.summary(robust=arguments.robust)))
+    return exit_status(fit.status)
+
+
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    """Refuse, before any work, an output that would destroy the data or that cannot be written."""
+    for option, path in (("--save", arguments.save), ("--plot", arguments.plot)):
+        if path and path.exists() and path.samefile(arguments.file):
+            raise ValueError(f"{option} {path} would overwrite the data file.")
+        if path and not path.resolve().parent.is_dir():
+            raise ValueError(f"{option}: the folder {path.parent} does not exist.")
+    if arguments.plot and arguments.plot.suffix.lower() not in _PICTURE_SUFFIXES:
+        raise ValueError(f"--plot needs a file name that ends in {', '.join(_PICTURE_SUFFIXES)}.")
+    if arguments.save:
+        from jaxopt_hw.tables.model_file import require_replaceable
+
+        if arguments.plot and arguments.plot.resolve() == arguments.save.resolve():
+            raise ValueError("--save and --plot name the same file.")
+        require_replaceable(arguments.save)
+
+
+def _training_data(arguments: argparse.Namespace) -> "TrainingData":
+    from jaxopt_hw.tables.training import Specification, prepare
+
+    table = read_file(
+        arguments, target=arguments.target or (arguments.formula or "").partition("~")[0].strip()
+    )
+    return prepare(table, Specification(**{name: getattr(arguments, name) for name in Specification._fields}))
+
+
+def _json_fields(fit: Any, data: "TrainingData", robust: bool) -> dict[str, Any]:
+    wald, slopes = fit.wald(robust), (..., slice(int(data.intercept), None))
+    return {
+        **verdict_fields(fit),
+        "feature_names": data.feature_names,
+        "classes": _class_names(fit),
+        **{name: getattr(fit, name) for name in _RESULT_FIELDS},
+        "stderr": wald.stderr[slopes],
+        "intercept_stderr": wald.stderr[..., 0] if data.intercept else None,
+        "pvalues": wald.pvalues[slopes],
+        "conf_int": fit.conf_int(robust=robust),
+        "dropped": data.dropped,
+        "notes": data.notes,
+    }
+
+
+def _class_names(fit: Any) -> list[str] | None:
+    from jaxopt_hw.tables.cells import number_label
+
+    if fit.classes is None:
+        return None
+    return [label if isinstance(label, str) else number_label(float(label)) for label in fit.classes.tolist()]
+
+
+def _save(arguments: argparse.Namespace, data: "TrainingData", fit: Any) -> None:
+    from jaxopt_hw.tables.model import Model
+    from jaxopt_hw.tables.model_file import save_model
+
+    if not fit.success:
+        print_notes([f"{arguments.save} was not written, because the fit is {fit.status.name}."])
+        return
+    model = Model(
+        arguments.family, data.response, _class_names(fit), data.exposure, data.unnamed_columns, data.design,
+        data.feature_names, fit.coef, fit.intercept,
+    )  # fmt: skip
+    save_model(model, arguments.save)
+
+
+def _plot(path: Path, fit: Any) -> None:
+    from jaxopt_hw import plots
+
+    plots.coefficients(fit).savefig(path)
