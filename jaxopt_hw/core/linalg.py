@@ -117,7 +117,11 @@ class Cholesky(NamedTuple):
     def solve(self, rhs: Array) -> Array:
         """`H⁻¹ rhs` in the dtype of `rhs`, for a vector or a matrix."""
         scale = self.scale.astype(rhs.dtype)[:, None]
-        columns = (scale * rhs.reshape(len(rhs), -1)).astype(self.upper.dtype)
+        columns = scale * rhs.reshape(len(rhs), -1)
+        if rhs.dtype != self.upper.dtype:
+            # Keep the right-hand side within the range of the narrower type.
+            size = jnp.abs(columns).max() + jnp.finfo(rhs.dtype).tiny
+            columns, scale = (columns / size).astype(self.upper.dtype), scale * size
         for transpose in (False, True):
             columns = lax.linalg.triangular_solve(
                 self.upper.T, columns, left_side=True, lower=True, transpose_a=transpose

@@ -5,6 +5,7 @@ device. No global setting changes: float64 is enabled for the duration of a call
 transformation, where it would break `grad` and `vmap`.
 """
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -31,12 +32,16 @@ def is_tracing() -> bool:
     return get_opaque_trace_state() != _UNTRANSFORMED
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An uninitialised array that `jax.device_put` shares with the CPU backend in place of copying it."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that `jax.device_put` shares with the CPU backend in place of copying it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def is_aligned(array: np.ndarray) -> bool:
+    return array.ctypes.data % _ALIGNMENT == 0
 
 
 class Precision(NamedTuple):
@@ -54,7 +59,7 @@ class Precision(NamedTuple):
             # A jitted call transfers a small array faster than `device_put` does. The copy matters:
             # JAX remembers an array that a float32 program has seen, and would reuse that version.
             return array.astype(self.dtype)
-        buffer = aligned_empty(array.shape, self.dtype)
+        buffer = aligned_zeros(array.shape, self.dtype)
         buffer[...] = array
         return jax.device_put(buffer)
 

@@ -53,6 +53,10 @@ class Design:
         """The coefficients and intercept in the user's units. Takes NumPy or JAX arrays."""
         return self._affine(x, self.centre)
 
+    def stacked(self, slopes: Array, constant: Array) -> Array:
+        """Each class's intercept, if there is one, before its slopes."""
+        return jnp.concatenate([constant[..., None], slopes], -1) if self.intercept else slopes
+
     def _affine(self, x: Any, origin: Any) -> tuple[Any, Any]:
         if self.contrasts is not None:
             x = (self.contrasts[:, :, None] * x.reshape(self.runs, -1)).sum(1)
@@ -65,10 +69,9 @@ class Design:
 
     def transposed(self, residuals: Array) -> Array:
         """The transpose of `margins`."""
-        total = residuals.sum(-1, keepdims=True)
-        products = (rmatvec(self.X, residuals) - total * self.shift) * self.inverse_scale
-        if self.intercept:
-            products = jnp.concatenate([total, products], -1)
+        total = residuals.sum(-1)
+        slopes = (rmatvec(self.X, residuals) - total[..., None] * self.shift) * self.inverse_scale
+        products = self.stacked(slopes, total)
         return products if self.contrasts is None else matmul(self.contrasts.T, products).ravel()
 
     def columns(self, rows: Array) -> Array:
@@ -87,7 +90,7 @@ class Design:
         return self._in_contrasts(jnp.where(same_class, own[:, :, None], -cross))
 
     def outer_gram(self, factors: Array, **options: Any) -> Array:
-        """Σ (fᵢ ⊗ aᵢ)(fᵢ ⊗ aᵢ)', where `factors` is shaped like the margins.
+        """Σ (fᵢ ⊗ aᵢ)(fᵢ ⊗ aᵢ)', where `factors` has one number per row, or one per class and row.
 
         Options: `sample` limits the sum to some rows, `transform` turns each aᵢ' into aᵢ'·transform, and
         `dtype` is that of the product.

@@ -1,6 +1,6 @@
 """The smooth part of a penalised GLM: Σ weightᵢ·loss(zᵢ + offsetᵢ, yᵢ) + ½ Σ ridgeⱼ·xⱼ²."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ class GLMObjective:
     lasso: Any = None
     """The L1 weight of each variable. That term is not smooth, so the methods here leave it out."""
     family: Family = static()
+
+    exact_curvature: ClassVar[bool] = True
 
     def lift(self, x: Array) -> Point:
         return Point(x, self.design.margins(x))

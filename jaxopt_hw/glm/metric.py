@@ -1,0 +1,89 @@
+"""The metric: a Hessian from a weighted sample of the rows, and its Cholesky factor."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxopt_hw.core.linalg import Cholesky, cholesky, matmul
+from jaxopt_hw.objectives.curvature import Curvature
+from jaxopt_hw.objectives.design import RowSample
+from jaxopt_hw.objectives.glm import GLMObjective
+
+_GOLDEN_RATIO_32 = np.uint32(2654435769)
+
+
+class Basis(NamedTuple):
+    """Coordinates in which the design is close to orthonormal, so that its Gram matrix loses no digits."""
+
+    transform: Array
+    """Upper triangular, with a zero row and column for each aliased column."""
+    aliased: Array
+    norms: Array
+    """Of the design's own columns."""
+
+
+def draw_sample(curvature: Curvature, size: Array, block_rows: int) -> tuple[RowSample, Curvature]:
+    """About `size` rows, by chances in proportion to their curvature, and weighted to be unbiased.
+
+    The thresholds are multiples of the golden ratio: evenly spread, and in step with no period of the data.
+    """
+    mass = curvature.trace
+    rows = len(mass)
+    # The floor bounds the weight that a sampled row can get.
+    chance = jnp.minimum(size / rows * (0.95 * mass / mass.mean() + 0.05), 1)
+    chance = jnp.where(size >= rows, 1, chance)
+    thresholds = (jnp.arange(rows, dtype=jnp.uint32) * _GOLDEN_RATIO_32 >> 8).astype(mass.dtype) / 2**24
+    chosen = (thresholds < chance) & (mass > 0)
+    ranks = jnp.cumsum(chosen, dtype=jnp.int32)
+    slots = -(-rows // block_rows) * block_rows
+    indices = jnp.zeros(slots, jnp.int32).at[jnp.where(chosen, ranks - 1, slots)]
+    listed = indices.set(jnp.arange(rows, dtype=jnp.int32), mode="drop")
+    sample = RowSample(listed.reshape(-1, block_rows), ranks[-1])
+    return sample, curvature.scaled(jnp.where(chosen, 1 / chance, 0))
+
+
+def penalised_gram(
+    objective: GLMObjective,
+    curvature: Curvature,
+    basis: Basis | None = None,
+    sample: RowSample | None = None,
+    dtype: Any = None,
+) -> Array:
+    """The Hessian that `curvature` implies, in the basis if there is one. Aliased columns get the identity."""
+    design = objective.design
+    if basis is None:
+        gram = design.gram(curvature, sample=sample, dtype=dtype)
+        return gram + jnp.diag(objective.ridge.astype(gram.dtype))
+    gram = design.gram(curvature, sample=sample, dtype=dtype, transform=basis.transform)
+    ridge = matmul(basis.transform.T * objective.ridge[: design.width], basis.transform)
+    extra = jnp.kron(jnp.eye(design.runs, dtype=gram.dtype), ridge + jnp.diag(basis.aliased))
+    return gram + extra.astype(gram.dtype)
+
+
+def rounding_level(matrix: Array) -> float:
+    """The size of the rounding errors in a Gram matrix with a unit diagonal, as an eigenvalue."""
+    return 4 * float(jnp.finfo(matrix.dtype).eps) * math.sqrt(len(matrix))
+
+
+def factor_gram(matrix: Array) -> tuple[Cholesky, Array]:
+    """A factor that is finite even for a singular matrix, and whether it can be trusted in every direction.
+
+    Pivots can hide a tiny eigenvalue, so one step of inverse iteration estimates the least.
+    """
+    level = rounding_level(matrix)
+    factor = cholesky(matrix, level)
+    probe = np.random.default_rng(0).standard_normal(len(matrix)).astype(matrix.dtype)
+    image = factor._replace(scale=jnp.ones_like(factor.scale)).solve(jnp.asarray(probe))
+    return factor, jnp.sum(probe * image) > 5 * level * jnp.sum(image * image)
+
+
+def solve_in_basis(factor: Cholesky, basis: Basis | None, rhs: Array) -> Array:
+    """Apply the inverse of the matrix that `penalised_gram` gave, in the design's own coordinates."""
+    if basis is None:
+        return factor.solve(rhs)
+    width = len(basis.transform)
+    solution = factor.solve(matmul(rhs.reshape(-1, width), basis.transform).ravel())
+    return matmul(solution.reshape(-1, width), basis.transform.T).ravel()

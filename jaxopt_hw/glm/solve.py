@@ -1,0 +1,114 @@
+"""The stages of a fit: a quick solver for ordinary data, then a careful one if that earns no verdict."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxopt_hw.core.driver import Outcome, run
+from jaxopt_hw.core.precision import is_tracing
+from jaxopt_hw.core.result import History
+from jaxopt_hw.core.status import Status
+from jaxopt_hw.glm.basis import find_basis
+from jaxopt_hw.glm.ingest import Problem
+from jaxopt_hw.glm.metric import Basis
+from jaxopt_hw.glm.newton import SampledNewton
+from jaxopt_hw.glm.strategy import choose_strategy
+from jaxopt_hw.objectives.base import Point
+
+DEFAULT_MAX_ITER = 300
+
+
+class Solution(NamedTuple):
+    outcome: Outcome
+    basis: Basis | None
+    """`None` if the quick solver sufficed, so that no column is aliased."""
+
+
+def default_tolerance(dtype: Any) -> float:
+    return 1e-10 if dtype == np.float64 else 1e-6
+
+
+def run_newton(problem: Problem, start: Point, basis: Basis | None, tol: Any, max_iter: Any) -> Outcome:
+    objective, design = problem.objective, problem.objective.design
+    dtype, shape = objective.ridge.dtype, design.X.shape
+    on_known_device = isinstance(design.X, jax.Array) and not is_tracing()
+    platform = next(iter(design.X.devices())).platform if on_known_device else jax.default_backend()
+    may_round = basis is None and objective.lasso is None
+    strategy = choose_strategy(shape, design.runs, dtype, platform, not design.whole, may_round)
+    aim = tol
+    if tol is None:
+        # Further digits cost a small problem microseconds, so it gets them.
+        tol = default_tolerance(dtype)
+        aim = min(max(tol * (shape[0] * shape[1] / 1e7) ** 3, tol**2), tol)
+    solver = SampledNewton(
+        tol=tol, aim=aim, may_separate=problem.may_separate, basis=basis, strategy=strategy
+    )
+    return run(solver, objective, start, max_iter, step_seconds=strategy.step_seconds)
+
+
+def solve_tuned(problem: Problem, tol: Any, max_iter: Any, check_matrix: Callable[[], None]) -> Solution:
+    """`check_matrix` raises if X is not finite. It is needed only if the quick solver fails."""
+    quick = run_newton(problem, problem.start, None, tol, max_iter)
+    if not is_tracing():
+        if quick.status == Status.OPTIMAL and not problem.delicate:
+            return Solution(quick, None)
+        check_matrix()
+        if quick.status == Status.MAX_ITER:
+            return Solution(quick, None)
+        return _resume(problem, quick, tol, max_iter)
+
+    # Under `vmap` a `cond` would run both branches. This loop runs only if some problem needs it.
+    settled = (quick.status == Status.MAX_ITER) | ((quick.status == Status.OPTIMAL) & ~problem.delicate)
+    x, width = quick.solution.x, problem.objective.design.width
+    plain = Basis(jnp.eye(width, dtype=x.dtype), jnp.zeros(width, bool), jnp.ones(width, x.dtype))
+    unchanged = Solution(quick._replace(solution=quick.solution._replace(direction=jnp.zeros_like(x))), plain)
+    return lax.while_loop(
+        lambda loop: ~loop[0],
+        lambda _: (jnp.bool_(True), _resume(problem, quick, tol, jnp.where(settled, 0, max_iter))),
+        (settled, unchanged),
+    )[1]
+
+
+def _resume(problem: Problem, quick: Outcome, tol: Any, max_iter: Any) -> Solution:
+    basis = find_basis(problem.objective)
+    if problem.objective.lasso is not None:
+        basis = basis._replace(aliased=jnp.zeros_like(basis.aliased))
+    # No step moves an aliased variable, so it has to start at zero.
+    x = jnp.where(basis.aliased.any(), problem.start.x, quick.solution.x)
+    careful = run_newton(problem, Point(x, None), basis, tol, max_iter - quick.nit)
+
+    def joined(first: Any, second: Any) -> Any:
+        if not is_tracing():
+            return np.concatenate([first, second[1:]])
+        return jnp.where(jnp.arange(len(first)) <= quick.nit, first, jnp.roll(second, quick.nit))
+
+    history: History = jax.tree.map(joined, quick.history, careful.history)
+    return Solution(careful._replace(nit=quick.nit + careful.nit, history=history), basis)
+
+
+def solve_with(
+    method: Any, problem: Problem, tol: Any, max_iter: Any, check_matrix: Callable[[], None], **options: Any
+) -> Solution:
+    """Run one of `minimize`'s methods. A small gradient proves nothing here, so the tuned solver judges."""
+    from jaxopt_hw.solvers.methods import solve
+
+    judge, basis = solve_tuned(problem, None, DEFAULT_MAX_ITER, check_matrix)
+    own = solve(problem.objective, problem.start.x, method, tol=tol, max_iter=max_iter, **options)
+    best, reached = judge.solution.fun, own.solution.fun
+    allowed = 100 * default_tolerance(best.dtype) + (0 if tol is None else tol)
+    rounding = jnp.finfo(best.dtype).eps * judge.history["fun"][0]
+    # Where there is no unique optimum, the judge's own account of the problem is the answer.
+    regular = (judge.status == Status.OPTIMAL) & (basis is None or ~basis.aliased.any())
+    short = jnp.where(own.status == Status.OPTIMAL, Status.STALLED.value, own.status)
+    status = jnp.where(reached - best <= allowed * best + rounding, Status.OPTIMAL.value, short)
+    estimate = judge.solution._replace(
+        x=jnp.where(regular, own.solution.x, judge.solution.x), fun=jnp.where(regular, reached, best)
+    )
+    status = jnp.where(regular, status, judge.status)
+    return Solution(
+        own._replace(solution=estimate, status=status if is_tracing() else Status(int(status))), basis
+    )

@@ -1,0 +1,74 @@
+"""How a fit spends its time: the sample size and refresh rate of the metric, from a cost model."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxopt_hw.core.linalg import block_rows
+
+
+class Machine(NamedTuple):
+    """Rough costs in nanoseconds, measured on two CPU cores and on an H100. Only their ratios matter."""
+
+    iteration: float
+    """Overhead of one iteration."""
+    entry: float
+    """An entry of X in the two products of one iteration."""
+    margin: float
+    """A margin in one iteration's elementwise work."""
+    block_entry: float
+    """Gathering and scaling an entry of a Gram block."""
+    product32: float
+    """An entry of the Gram matrix, per row, in float32."""
+    product64: float
+    factor: float
+    """A Cholesky factorisation, per cubed unknown."""
+
+
+CPU = Machine(2e4, 0.7, 20, 1.4, 0.0105, 0.021, 0.005)
+GPU = Machine(3e5, 0.007, 0.05, 0.012, 5e-5, 4e-5, 2e-4)
+
+
+class Strategy(NamedTuple):
+    sample_rows: int
+    """Rows in a metric's sample, or 0 to use them all."""
+    block_rows: int
+    metric_dtype: Any
+    refresh_price: float
+    """The cost of a metric, in iterations."""
+    step_seconds: float
+
+
+@lru_cache(maxsize=256)
+def choose_strategy(
+    shape: tuple[int, int], runs: int, dtype: Any, platform: str, may_sample: bool, may_round: bool
+) -> Strategy:
+    """The plan for an X of this shape, with `runs` sets of coefficients.
+
+    A metric from m rows shrinks the error by about sqrt(unknowns / m) an iteration. The sample size is the
+    one at which more rows cost as much as the iterations that they save.
+    """
+    machine = CPU if platform == "cpu" else GPU
+    rows, unknowns = shape[0], runs * (shape[1] + 1)
+    iteration = machine.iteration + rows * (machine.entry * shape[1] * runs**0.4 + machine.margin * runs)
+    iteration += machine.entry * unknowns**2
+
+    def row_cost(rounded: bool) -> float:
+        product = machine.product32 if rounded or dtype == np.float32 else machine.product64
+        return unknowns * (machine.block_entry + product * unknowns)
+
+    worth_rounding = rows * (row_cost(False) - row_cost(True)) > 5e5 * (platform == "cpu") + 0.1 * iteration
+    rounded = may_round and worth_rounding
+    sizes = unknowns * np.geomspace(2, 1e5, 100)
+    best = int(sizes[np.argmin(sizes * row_cost(rounded) + 16 * iteration / np.log(sizes / unknowns))])
+    sampled = may_sample and best < 0.7 * rows and (rows - best) * row_cost(rounded) > 5e5
+    metric = (best if sampled else rows) * row_cost(rounded) + machine.factor * unknowns**3
+    return Strategy(
+        sample_rows=best if sampled else 0,
+        block_rows=min(block_rows(unknowns), 2 ** math.ceil(math.log2(best / 8))),
+        metric_dtype=np.dtype(np.float32 if rounded else dtype),
+        refresh_price=metric / iteration,
+        step_seconds=(iteration + metric / 3) * 1e-9,
+    )

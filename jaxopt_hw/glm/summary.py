@@ -1,0 +1,71 @@
+"""A fit as readable text."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxopt_hw.core.status import Status
+from jaxopt_hw.objectives.families import family_named
+
+if TYPE_CHECKING:
+    from jaxopt_hw.glm.result import GLMResult
+
+
+def format_summary(fit: "GLMResult", robust: bool, level: float) -> str:
+    status, estimated = Status(int(fit.status)), family_named(fit.family).has_dispersion
+    terms = [f"{name} = {float(value):g}" for name, value in (("l2", fit.l2), ("l1", fit.l1)) if value > 0]
+    if fit.firth:
+        terms.append("Firth's bias reduction")
+    if fit.family == "binomial" and fit.classes is not None:
+        terms.append(f"event {fit.classes.tolist()[1]!r}")
+    lines = [
+        ", ".join([f"{fit.family.capitalize()} GLM", f"{int(fit.nobs):,} rows", *terms]),
+        textwrap.fill(f"{status.name} after {int(fit.nit)} iterations. {fit.message}", 100),
+        "",
+    ]
+    tested = status == Status.OPTIMAL and not fit.l1 > 0
+    lines += _table(_coefficient_rows(fit, tested, robust, level, "t" if estimated and not robust else "z"))
+    totals = f"Deviance {float(fit.deviance):.8g}"
+    if status == Status.OPTIMAL:
+        totals += f", AIC {float(fit.aic):.8g}" + estimated * f", dispersion {float(fit.dispersion):.6g}"
+    return "\n".join([*lines, "", totals, _note_on_errors(fit, status, robust)])
+
+
+def _coefficient_rows(
+    fit: "GLMResult", tested: bool, robust: bool, level: float, test: str
+) -> list[list[str]]:
+    names = ["Intercept"] * fit.has_intercept + [_printable(name) for name in fit.names]
+    aliased = [False] * fit.has_intercept + np.asarray(fit.aliased).tolist()
+    if fit.family == "multinomial" and fit.classes is not None:
+        names = [f"{_printable(str(label))}: {name}" for label in fit.classes for name in names]
+        aliased *= len(fit.classes)
+    header, formats, columns = ["", "coef"], [".6g"], [np.asarray(fit._estimates)]
+    if tested:
+        header += ["stderr", test, "p", f"[{(1 - level) / 2:g}", f"{(1 + level) / 2:g}]"]
+        formats += [".6g", ".2f", ".3g", ".4g", ".4g"]
+        columns += fit.wald(robust, level)[1:]
+    rows = [header]
+    for name, dropped, *values in zip(names, aliased, *map(np.ravel, columns), strict=True):
+        rows.append(
+            [name, *(["aliased"] + [""] * (len(values) - 1) if dropped else map(format, values, formats))]
+        )
+    return rows
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in rows]
+
+
+def _note_on_errors(fit: "GLMResult", status: Status, robust: bool) -> str:
+    if status != Status.OPTIMAL:
+        return "These are the last iterate's values, not estimates, so they have no standard errors."
+    if fit.l1 > 0:
+        return "No standard errors: Wald theory does not hold under an L1 penalty."
+    inverse = "the inverse of the information" + (" plus the ridge" if fit.l2 > 0 else "")
+    return f"Covariance: {'a sandwich (HC0) around ' if robust else ''}{inverse}."
