@@ -1,0 +1,152 @@
+"""Derivatives along a line, by finite differences with an error bar.
+
+Central differences over a ladder of steps are extrapolated in pairs (Richardson). What three neighbouring
+steps leave unexplained by a smooth function is truncation, rounding or a kink, and all three belong in the
+error bar. Noise seen at a fine step is also present at every coarser one.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+TABLE_STEPS = 0.5 * 10.0 ** -np.arange(8)
+"""The first ladder, relative to the size of x. It settles most cases, and gives the printed table."""
+
+_SAFETY = 4.0
+_FINEST = 3e-15
+_FARTHEST = 1e6
+
+
+class Line(NamedTuple):
+    """The points `x + t * direction`, where t is expected to matter at sizes from `shortest` to `length`."""
+
+    direction: np.ndarray
+    length: float
+    shortest: float
+    coordinate: int | None = None
+
+
+class Ladder(NamedTuple):
+    """A function's values at plus and minus each step. Rows are steps, from coarse to fine."""
+
+    steps: np.ndarray
+    ahead: np.ndarray
+    behind: np.ndarray
+
+
+class Slope(NamedTuple):
+    """A derivative along a line, with one entry for each output of the function."""
+
+    value: np.ndarray
+    bar: np.ndarray
+    """A bound on the error of `value`. It is infinite where the function is not finite on both sides."""
+    finest_bar: np.ndarray
+    """What the finest steps alone would give."""
+    curvature: np.ndarray
+    step: np.ndarray
+    kinked: np.ndarray
+    disputed: np.ndarray
+    """Whether coarser steps give another slope, the claimed one, as they do over a staircase of rounding."""
+
+
+class Differences(NamedTuple):
+    """Differentiates `function`, a map between flat vectors with the value `centre` at `x`."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+    x: np.ndarray
+    centre: np.ndarray
+    eps: float
+    """The spacing of the function's dtype."""
+
+    def sample(self, line: Line, steps: np.ndarray) -> Ladder:
+        if line.coordinate is not None:
+            # These steps can be added to x and taken from it with no rounding.
+            size = abs(self.x[line.coordinate])
+            steps = (size + steps) - size
+        values = np.empty((2, len(steps), len(self.centre)))
+        for row, step in enumerate(steps):
+            change = step * line.direction
+            values[0, row], values[1, row] = self.function(self.x + change), self.function(self.x - change)
+        return Ladder(steps[:, None], *values)
+
+    def quick_slopes(self, ladders: list[Ladder], noise: np.ndarray) -> Slope:
+        """The slopes that ladders of equal height give, with a leading axis over the ladders."""
+        stacked = Ladder(*(np.stack(arrays, axis=1) for arrays in zip(*ladders, strict=True)))
+        return self._slope(stacked, noise, spare=1)
+
+    def careful_slope(self, line: Line, claim: np.ndarray, noise: np.ndarray) -> Slope:
+        """The slope from every step that could help, in half decades. It can contradict `claim`."""
+        longest = 0.43 * max(line.length, 1.0)
+        finest = max(_FINEST * line.shortest, 1e-300)
+        count = max(int(2 * (np.log10(longest) - np.log10(finest))) + 1, 8)
+        ladder = self.sample(line, longest * 10.0 ** (-np.arange(count) / 2))
+        rounding = self.eps * abs(self.centre)
+        quantum = np.where(claim != 0, self._quantum(ladder), 0)
+        noise = np.maximum(noise, quantum)
+        slope = self._slope(ladder, noise, 2, claim, line.length)
+        # Far steps help where rounding hides the slope of a function with a large constant term.
+        while ladder.steps[0, 0] < _FARTHEST * longest and np.any(
+            (slope.step >= ladder.steps[3]) & (quantum <= 100 * rounding) & (slope.bar >= 1e-8 * abs(claim))
+        ):
+            farther = self.sample(line, ladder.steps[0, 0] * 10.0 ** (np.arange(4, 0, -1) / 2))
+            ladder = Ladder(*map(np.concatenate, zip(farther, ladder, strict=True)))
+            slope = self._slope(ladder, noise, 2, claim, line.length)
+        return slope
+
+    def _quantum(self, ladder: Ladder) -> np.ndarray:
+        """The least change of a function that is flat at the finest steps and then moves on both sides."""
+        changes = abs(np.stack([ladder.ahead, ladder.behind]) - self.centre)
+        least = np.where(changes > 0, changes, np.inf).min(axis=1).max(axis=0)
+        return np.where((changes[:, -1] == 0).all(axis=0) & np.isfinite(least), least, 0)
+
+    def _slope(
+        self,
+        ladder: Ladder,
+        noise: np.ndarray,
+        spare: int,
+        claim: np.ndarray | None = None,
+        length: float = 0,
+    ) -> Slope:
+        """Choose among the windows of three steps. The `spare` finest ones serve only to measure noise."""
+        steps, ahead, behind = ladder
+        finest = steps[2:]
+        odd, even = ahead / 2 - behind / 2, (ahead - self.centre) / 2 + (behind - self.centre) / 2
+        ratios = steps[:-1] / steps[1:]
+        slopes = odd / steps
+        slopes = slopes[1:] + (slopes[1:] - slopes[:-1]) / (ratios**2 - 1)
+        bends = even[1:] + (even[1:] - even[:-1] / ratios**2) / (ratios**2 - 1)
+        jumps = (bends[1:] - bends[:-1] / ratios[1:] ** 2) / finest
+        rounding = self.eps * np.maximum(abs(ahead[2:]), abs(behind[2:]))
+        unexplained = np.maximum(abs(slopes[1:] - slopes[:-1]), abs(jumps)) * finest
+        unexplained = _with_finer(np.maximum, np.maximum(unexplained, np.maximum(rounding, noise)))
+        bars = (_SAFETY * unexplained / finest)[:-spare]
+        usable = np.isfinite(bars)
+        bars, slopes = np.where(usable, bars, np.inf), np.where(usable, slopes[1:-spare], 0)
+
+        # A derivative is a limit, so a coarse window counts only if all the finer ones allow it (Lepski).
+        low, high = _with_finer(np.maximum, slopes - 2 * bars), _with_finer(np.minimum, slopes + 2 * bars)
+        best = np.where(low <= high, bars, np.inf).argmin(axis=0)[None]
+
+        def chosen(windows: np.ndarray) -> np.ndarray:
+            return np.take_along_axis(windows, best, axis=0)[0]
+
+        value, bar, step = chosen(slopes), chosen(bars), chosen(np.broadcast_to(finest, jumps.shape))
+        curvature = np.nan_to_num(2 * abs(chosen(bends[1:])) / step / step, posinf=0)
+        if claim is None:
+            return Slope(value, bar, bars[-1], curvature, step, *np.zeros((2, *bar.shape), bool))
+
+        # At a kink the one-sided slopes differ by the same amount at every step.
+        steady = abs(jumps[1:] - jumps[:-1]) < 0.1 * abs(jumps[1:])
+        kinked = (steady[2:] & steady[1:-1] & steady[:-2] & (abs(jumps[3:]) < 2 * bar)).any(axis=0)
+
+        # Past a stair the bar leaps. Past the features of a smooth function it grows over many windows.
+        above = best - np.arange(len(bars))[:, None]
+        leaps = ((above > 0) & (above <= 2) & (bars > 0.1 * abs(claim - value))).any(axis=0)
+        rivals = (abs(claim - slopes) <= bars) & (abs(value - slopes) > bars + bar) & (bars < abs(claim) / 2)
+        disputed = rivals.any(axis=0) & (leaps | (step < 1e-7 * length))
+        return Slope(value, bar, bars[-1], curvature, step, kinked, disputed)
+
+
+def _with_finer(combine: np.ufunc, windows: np.ndarray) -> np.ndarray:
+    return combine.accumulate(windows[::-1])[::-1]
