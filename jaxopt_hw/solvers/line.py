@@ -30,14 +30,17 @@ def trial_at(step: Any, evaluation: Evaluation, direction: Point) -> Trial:
     return Trial(jnp.asarray(step, value.dtype), value, partials.dot(direction), partials)
 
 
+def is_lost_in_rounding(origin: Trial, value: Array) -> Array:
+    return jnp.abs(value - origin.value) <= 16 * jnp.finfo(value.dtype).eps * jnp.abs(origin.value)
+
+
 def decreases_enough(origin: Trial, trial: Trial, fraction: float = 1e-4) -> Array:
     """The Armijo condition. NaN fails it, which keeps a barrier inside its domain.
 
     Where the change in φ is lost in rounding, the slope decides: for a quadratic φ, the Armijo condition is
     φ'(t) ≤ (2c − 1) φ'(0) (Hager and Zhang's approximate Wolfe condition).
     """
-    change = trial.value - origin.value
-    lost = jnp.abs(change) <= 16 * jnp.finfo(change.dtype).eps * jnp.abs(origin.value)
     by_slope = trial.slope <= (2 * fraction - 1) * origin.slope
-    by_value = change <= fraction * trial.step * origin.slope
-    return jnp.where(lost, by_slope, by_value) & jnp.isfinite(trial.slope)
+    by_value = trial.value - origin.value <= fraction * trial.step * origin.slope
+    finite = jnp.isfinite(trial.value + trial.slope)
+    return jnp.where(is_lost_in_rounding(origin, trial.value), by_slope, by_value) & finite

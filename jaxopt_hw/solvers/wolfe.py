@@ -21,10 +21,13 @@ class _Search(NamedTuple):
     done: Array
 
 
-def wolfe_search(line: Line, origin: Trial, first_step: Any, curvature: float = 0.9) -> Trial:
+def wolfe_search(
+    line: Line, origin: Trial, first_step: Any, curvature: float = 0.9, resolution: Any = 0
+) -> Trial:
     """A step with sufficient decrease and |φ'(t)| ≤ `curvature`·|φ'(0)|.
 
     If there is none to be found, the best step that decreased φ is returned, which may be 0.
+    Steps that differ by less than `resolution` are not told apart.
     """
 
     def attempt(search: _Search) -> _Search:
@@ -39,7 +42,8 @@ def wolfe_search(line: Line, origin: Trial, first_step: Any, curvature: float = 
         )
         # Giving up takes one more trial, at the short end: that is cheaper than carrying its partials.
         settled = search.next_step == search.short[0]
-        exhausted = (search.trials >= _MOST_TRIALS) | ~((short[0] < next_step) & (next_step < long[0]))
+        inside = (short[0] < next_step) & (next_step < long[0]) & (long[0] - short[0] > resolution)
+        exhausted = (search.trials >= _MOST_TRIALS) | ~inside
         done = settled | (decreased & (jnp.abs(trial.slope) <= -curvature * origin.slope))
         return _Search(short, long, jnp.where(exhausted, short[0], next_step), trial, search.trials + 1, done)
 

@@ -1,0 +1,56 @@
+"""Compiles a small CPU program into one kernel.
+
+XLA's CPU runtime launches each fused operation separately, and on small arrays the launches cost several
+times the arithmetic. JAX 0.12 merges such loops by itself. JAX 0.10 does so only for a call that is marked,
+and its merged kernels support only some operations.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import JaxprEqn, jaxprs_in_params
+
+_LARGEST_ARRAY = 1 << 15
+_LARGEST_MATRIX_PRODUCT = 1 << 15
+
+# Library calls, callbacks, sorts, scatters and random numbers need the runtime.
+_SUPPORTED = frozenset(
+    """abs acos add add_any and argmax argmin asin atan atan2 broadcast_in_dim clamp closed_call concatenate
+    cond convert_element_type copy cos cosh cumsum custom_jvp_call div dot_general dynamic_slice
+    dynamic_update_slice eq erf exp expm1 floor ge gt integer_pow iota is_finite jit le log log1p logistic lt
+    max min mul ne neg not optimization_barrier or pad pow reduce_and reduce_max reduce_min reduce_or
+    reduce_prod reduce_sum rem reshape rev rsqrt scan select_n sign sin sinh slice split sqrt square squeeze
+    stack stop_gradient sub tan tanh tile transpose unstack while""".split()  # noqa: SIM905
+)
+
+
+def jit_small(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """`jax.jit(function)` for CPU arguments like these, as one kernel where that is faster."""
+    jitted = jax.jit(function)
+    if jax.__version_info__[:2] != (0, 10) or not _suits_one_kernel(jitted.trace(*arguments).jaxpr):
+        return jitted
+    return jax.jit(
+        lambda *arguments: set_xla_metadata(
+            jitted(*arguments), xla_cpu_small_call="true", inlineable="false"
+        ),
+        compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""},
+    )
+
+
+def _suits_one_kernel(jaxpr: Any) -> bool:
+    return all(
+        _is_small_and_supported(equation) and all(map(_suits_one_kernel, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+def _is_small_and_supported(equation: JaxprEqn) -> bool:
+    if equation.primitive.name not in _SUPPORTED:
+        return False
+    arrays: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+    if equation.primitive.name == "dot_general" and min(array.ndim for array in arrays) > 1:
+        return math.sqrt(math.prod(array.size for array in arrays)) <= _LARGEST_MATRIX_PRODUCT
+    return all(array.size <= _LARGEST_ARRAY for array in arrays)

@@ -1,0 +1,123 @@
+"""A traced function with its data taken out, so that functions of one form share a compiled solver."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun, jaxprs_in_params
+
+# The compiler simplifies arithmetic with these numbers, and powers with any known exponent.
+_KEPT_NUMBERS = (0, 1, -1)
+
+# Python callables that differ on each trace. What the rules compute already shows in a traced gradient.
+_DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+
+
+class Program:
+    """Computes outputs from constants and inputs. Programs of equal form are equal."""
+
+    def __init__(self, jaxpr: Jaxpr, number_places: tuple[tuple[int, int], ...], group_count: int) -> None:
+        self._jaxpr, self._number_places, self._group_count = jaxpr, number_places, group_count
+        self._form = _form_of_jaxpr(jaxpr), number_places
+        self._hash = hash(self._form)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Program) and self._form == other._form)
+
+    def __call__(self, constants: Sequence[Any], *inputs: Any) -> list[Any]:
+        numbers = [constants[group][index] for group, index in self._number_places]
+        arrays = constants[self._group_count :]
+        return jaxpr_as_fun(ClosedJaxpr(self._jaxpr, []))(*numbers, *arrays, *inputs)
+
+    @property
+    def largest_result(self) -> int:
+        """The most entries that any one operation produces."""
+        return max(
+            (getattr(out.aval, "size", 1) for step in _all_steps(self._jaxpr) for out in step.outvars),
+            default=1,
+        )
+
+
+def trace(function: Callable[..., Any], *inputs: Any) -> tuple[Program, list[Any]]:
+    """The program of `function`, and its constants: an array of numbers per dtype, then its other arrays."""
+    closed = jax.make_jaxpr(function)(*inputs)
+    groups: dict[Any, list[Any]] = {}
+    variables, places, steps = [], [], []
+    for step in closed.jaxpr.eqns:
+        operands = list(step.invars)
+        for position, operand in enumerate(operands):
+            if isinstance(operand, Literal) and _is_data(operand, step):
+                group = groups.setdefault(operand.aval.dtype, [])
+                places.append((list(groups).index(operand.aval.dtype), len(group)))
+                group.append(operand.val)
+                operands[position] = Var(operand.aval)
+                variables.append(operands[position])
+        steps.append(step.replace(invars=operands))
+    invars = [*variables, *closed.jaxpr.constvars, *closed.jaxpr.invars]
+    program = Program(
+        closed.jaxpr.replace(constvars=[], invars=invars, eqns=steps), tuple(places), len(groups)
+    )
+    return _first_equal(program), [
+        *(np.array(group, dtype) for dtype, group in groups.items()),
+        *closed.consts,
+    ]
+
+
+@lru_cache(maxsize=128)
+def _first_equal(program: Program) -> Program:
+    """Later comparisons are then by identity."""
+    return program
+
+
+def _is_data(literal: Any, step: JaxprEqn) -> bool:
+    name = step.primitive.name
+    # The derivative of a power subtracts 1 from the exponent.
+    is_exponent = name == "pow" or (name == "sub" and all(isinstance(v, Literal) for v in step.invars))
+    is_number = literal.aval.shape == () and (
+        literal.aval.dtype.kind == "f" or name == "convert_element_type"
+    )
+    return is_number and not is_exponent and literal.val not in _KEPT_NUMBERS
+
+
+def _all_steps(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for step in jaxpr.eqns:
+        yield step
+        for inner in jaxprs_in_params(step.params):
+            yield from _all_steps(inner)
+
+
+def _form_of_jaxpr(jaxpr: Jaxpr) -> Hashable:
+    inputs = [*jaxpr.constvars, *jaxpr.invars]
+    variables = [*inputs, *(out for step in jaxpr.eqns for out in step.outvars)]
+    numbering = {variable: number for number, variable in enumerate(variables)}
+
+    def operands(atoms: Sequence[Any]) -> Hashable:
+        return tuple(
+            (a.aval, _form_of_array(a.val)) if isinstance(a, Literal) else numbering[a] for a in atoms
+        )
+
+    def settings(step: JaxprEqn) -> Hashable:
+        return tuple(
+            (name, _form_of(value)) for name, value in step.params.items() if name not in _DERIVATIVE_RULES
+        )
+
+    steps = tuple((step.primitive, operands(step.invars), settings(step)) for step in jaxpr.eqns)
+    return tuple(variable.aval for variable in inputs), steps, operands(jaxpr.outvars)
+
+
+def _form_of(setting: Any) -> Hashable:
+    if isinstance(setting, ClosedJaxpr):
+        return _form_of_jaxpr(setting.jaxpr), tuple(map(_form_of_array, setting.consts))
+    if isinstance(setting, Jaxpr):
+        return _form_of_jaxpr(setting)
+    return tuple(map(_form_of, setting)) if type(setting) in (tuple, list) else setting
+
+
+def _form_of_array(array: Any) -> Hashable:
+    """JAX arrays cannot change, and the program keeps them alive, so their identity will do."""
+    return id(array) if isinstance(array, jax.Array) else np.asarray(array).tobytes()

@@ -1,0 +1,152 @@
+"""A key that changes whenever anything that a Python function can read changes.
+
+`jax.jit` keys on a function's identity, so it recompiles for each new lambda and misses a changed global.
+Tracing on every call would cure both, but takes longer than most small solves.
+"""
+
+import dis
+import sys
+from collections.abc import Hashable
+from enum import Enum
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+_MOST_BYTES = 1 << 20
+_MOST_OBJECTS = 500
+_LIBRARIES = frozenset({"jax", "jaxlib", "numpy", "scipy", "optax", "math", "builtins"})
+_STATELESS_MODULES = _LIBRARIES | {"functools", "itertools", "operator", "_operator"}
+_PLAIN = frozenset({int, bool, str, bytes, range, type(None), type(...)})
+_JITTED = type(jax.jit(abs))
+_DYNAMIC_LOOKUPS = frozenset({"eval", "exec", "globals", "open", "input", "__import__"})
+
+
+class _OpaqueError(Exception):
+    """Something is too large to copy, or of a kind whose changes cannot be seen."""
+
+
+class _Identity:
+    """Compares by identity, and keeps its object alive so that the identity stays unique."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.target is other.target
+
+
+def snapshot(*values: Any) -> Hashable | None:
+    """Equal for values that compute the same thing, or `None` where that cannot be told cheaply."""
+    try:
+        return _Walk().key(values)
+    except (_OpaqueError, RecursionError):
+        return None
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._bytes = 0
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def key(self, value: Any) -> Hashable:
+        kind = type(value)
+        if kind in _PLAIN:
+            return kind, value
+        if kind is float:
+            return value.hex()
+        if kind is tuple:
+            self._count_bytes(2000 * len(value))
+            return tuple(map(self.key, value))
+        if kind is ModuleType and value.__name__.partition(".")[0] in _STATELESS_MODULES:
+            return value
+        if id(value) in self._seen:
+            return self._seen[id(value)][0]
+        if len(self._seen) > _MOST_OBJECTS:
+            raise _OpaqueError
+        self._seen[id(value)] = len(self._seen), value
+        return kind, self._contents(value, kind)
+
+    def _contents(self, value: Any, kind: type) -> Hashable:
+        if kind is FunctionType:
+            return value if _package(value) in _LIBRARIES and not value.__closure__ else self._function(value)
+        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
+            self._count_bytes(value.nbytes)
+            return value.dtype, value.shape, value.tobytes()
+        if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+            self._count_bytes(value.nbytes)
+            return _Identity(value)
+        if kind is list:
+            return self.key(tuple(value))
+        if kind is dict:
+            return self.key(tuple(value)), self.key(tuple(value.values()))
+        if kind is partial:
+            return self.key((value.func, value.args, value.keywords))
+        if kind is MethodType:
+            return self.key((value.__func__, value.__self__))
+        # A jitted function keeps what it first saw, here as everywhere else.
+        if kind is _JITTED or isinstance(value, np.ufunc | jax.numpy.ufunc | np.dtype | Enum):
+            return _Identity(value)
+        if isinstance(value, type | BuiltinFunctionType) and _package(value) in _STATELESS_MODULES:
+            return value
+        return self._instance(value, kind)
+
+    def _function(self, function: FunctionType) -> Hashable:
+        names, scope = _global_names(function.__code__), function.__globals__
+        if names is None:
+            raise _OpaqueError
+        try:
+            cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        except ValueError as empty_cell:
+            raise _OpaqueError from empty_cell
+        # A library's globals are its own business; what it wraps is in the closure.
+        is_library = scope.get("__name__", "").partition(".")[0] in _LIBRARIES
+        read = () if is_library else tuple(scope.get(name, ...) for name in names)
+        extras = function.__defaults__, function.__kwdefaults__, function.__dict__ or None
+        return function.__code__, self.key(read + cells + extras)
+
+    def _instance(self, value: Any, kind: type) -> Hashable:
+        """An object of a class that the user wrote, with all its state in `__dict__`."""
+        classes = kind.__mro__[:-1]
+        if not hasattr(value, "__dict__") or any(
+            _package(cls) in sys.stdlib_module_names or "__slots__" in vars(cls) for cls in classes
+        ):
+            raise _OpaqueError
+        members = tuple(
+            member
+            for cls in classes
+            for name, member in vars(cls).items()
+            if not name.startswith("__") or name in ("__call__", "__getitem__", "__getattr__")
+        )
+        return self.key((vars(value), members))
+
+    def _count_bytes(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > _MOST_BYTES:
+            raise _OpaqueError
+
+
+def _package(value: Any) -> str:
+    return (value.__module__ or "").partition(".")[0]
+
+
+@lru_cache(maxsize=1024)
+def _global_names(code: CodeType) -> tuple[str, ...] | None:
+    """The globals that `code` and its inner functions read, or `None` if it can reach others."""
+    instructions = list(dis.get_instructions(code))
+    names = [step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    imports = {step.argval.partition(".")[0] for step in instructions if step.opname == "IMPORT_NAME"}
+    if imports - _STATELESS_MODULES or _DYNAMIC_LOOKUPS.intersection(names):
+        return None
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner = _global_names(constant)
+            if inner is None:
+                return None
+            names += inner
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,140 @@
+"""`minimize`: any smooth JAX function of an array or a pytree."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopt_hw.core.precision import Precision, is_tracing, working_precision
+from jaxopt_hw.core.pytree import pytree
+from jaxopt_hw.core.result import Result, warn_unless_optimal
+from jaxopt_hw.core.status import Status
+from jaxopt_hw.core.validation import require_finite
+from jaxopt_hw.objectives.function import UserFunctions, function_objective
+from jaxopt_hw.objectives.layout import Layout
+from jaxopt_hw.solvers.methods import configure
+from jaxopt_hw.solvers.sensitivity import run_differentiably
+
+
+@pytree
+class MinimizeResult(Result):
+    """`x` is the last iterate and `jac` the gradient there, both shaped like `x0`.
+
+    The history holds `fun`, `grad_norm`, `step` (the multiple of the direction that was taken to reach the
+    iterate) and `decrement` (for the Newton methods, and otherwise NaN).
+    """
+
+    x: Any
+    jac: Any
+    _plateau: Any
+
+    def _explain(self, status: Status) -> str:
+        if status == Status.STALLED and self._plateau:
+            return (
+                "The function is flat here, with no slope or curvature to follow, so this may not be a "
+                "minimum, and there may be none. Try another start."
+            )
+        if status == Status.NONFINITE and not np.isfinite(self.fun):
+            return "The function or its gradient is NaN or infinite at x0."
+        return _ADVICE.get(status, status.description)
+
+
+_ADVICE = {
+    Status.STALLED: (
+        "Progress stopped before the tolerance was met. Check that the function is smooth, that jac is right "
+        "and that any fixed step is short enough; or use float64, or loosen tol."
+    ),
+    Status.NONCONVEX: (
+        "The function curves downward here, so this is not a minimum. Methods 'lbfgs' and 'newton' (with its "
+        "line search) move on from such points."
+    ),
+    Status.UNBOUNDED: "The function fell until it was about to overflow, so it seems to have no minimum.",
+}
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    method: Any = "lbfgs",
+    jac: Callable[..., Any] | bool | None = None,
+    hess: Callable[..., Any] | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    *,
+    step_size: float | None = None,
+    line_search: bool | None = None,
+    memory: int | None = None,
+    gtol: float | None = None,
+    xtol: float | None = None,
+) -> MinimizeResult:
+    """Find a local minimiser of the smooth function `fun(x, *args)`.
+
+    It works under `jit`, `vmap` and `lax.scan`. The result's `x` and `fun` are differentiable in `args` and
+    in whatever `fun` closes over.
+
+    Args:
+        fun: A function that JAX can trace, and that returns one number. NaN marks points outside its domain.
+        x0: The start: an array or a pytree of arrays. NumPy arrays and lists are solved in float64, and JAX
+            arrays in their own dtype.
+        args: Further arguments of `fun`, `jac` and `hess`.
+        method: "lbfgs", "newton", "damped_newton", "gd", "nesterov", or an optax optimiser.
+        jac: The gradient, or `True` if `fun` returns the value and the gradient. By default, autodiff.
+        hess: The Hessian. By default, autodiff.
+        tol: How far from a minimiser, by the Newton step, x may be: 1e-6 by default, or 1e-4 in float32.
+            "damped_newton" also holds its decrement to a `tol` that is given.
+        max_iter: The iteration limit.
+        step_size: A fixed step for "gd" or "nesterov". By default they backtrack.
+        line_search: `False` makes "newton" take full steps.
+        memory: How many steps "lbfgs" remembers: 10 by default.
+        gtol: Stop as soon as the gradient's 2-norm is at most this, in place of the test on `tol`.
+        xtol: Also stop when a step's 2-norm is at most this.
+
+    Example:
+        >>> import jaxopt_hw as jh
+        >>> result = jh.minimize(lambda x: (1 - x[0]) ** 2 + 100 * (x[1] - x[0] ** 2) ** 2, [-1.2, 1.0])
+        >>> result.status.name, result.x.round(6).tolist()
+        ('OPTIMAL', [1.0, 1.0])
+    """
+    functions = _checked_functions(fun, jac, hess)
+    args = args if isinstance(args, tuple) else (args,)
+    layout, leaves = Layout.of(x0)
+    options = {"step_size": step_size, "line_search": line_search, "memory": memory}
+    solver, max_iter = configure(method, layout, tol=tol, max_iter=max_iter, gtol=gtol, xtol=xtol, **options)
+    with working_precision(leaves, args) as precision:
+        start = _flat_start(leaves, precision)
+        objective = function_objective(functions, layout, args, precision)
+        solution, status, nit, history = run_differentiably(solver, objective, start, max_iter)
+        x, value, gradient, plateau = precision.fetch(solution)
+        result = MinimizeResult(
+            x=layout.unflatten(x),
+            fun=value,
+            jac=layout.unflatten(gradient),
+            status=status,
+            nit=nit,
+            history=history,
+            _plateau=plateau,
+        )
+    warn_unless_optimal(result)
+    return result
+
+
+def _checked_functions(fun: Any, jac: Any, hess: Any) -> UserFunctions:
+    if not callable(fun):
+        raise ValueError(f"fun must be a function, but it is {type(fun).__name__}.")
+    if not (jac is None or isinstance(jac, bool) or callable(jac)):
+        raise ValueError(f"jac must be a function, True, or None for autodiff, but it is {jac!r}.")
+    if not (hess is None or callable(hess)):
+        raise ValueError(f"hess must be a function, or None for autodiff, but it is {hess!r}.")
+    return UserFunctions(fun, jac, hess)
+
+
+def _flat_start(leaves: list[Any], precision: Precision) -> Any:
+    xp: Any = jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np
+    if not is_tracing():
+        for leaf in leaves:
+            require_finite("x0", np.asarray(leaf))
+    flat = leaves[0].ravel() if len(leaves) == 1 else xp.concatenate([leaf.ravel() for leaf in leaves])
+    return precision.put(flat)

@@ -1,0 +1,122 @@
+"""The Newton step from a dense Hessian, shifted where that is singular or indefinite."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxopt_hw.core.linalg import Cholesky, cholesky, matmul
+
+_LARGEST_LOOP_FACTOR = 32
+_INVERSE_ITERATIONS = 30
+
+
+class NewtonStep(NamedTuple):
+    """What second derivatives say about a point."""
+
+    direction: Array
+    """−(H + shift·D)⁻¹g, where D is `diagonal`."""
+    shift: Array
+    """0 if H is positive definite, `singular_shift` if it is singular, and more if it is indefinite."""
+    downhill: Array
+    """If H is indefinite, a direction of negative curvature."""
+    diagonal: Array
+    """The size of the curvature along each axis."""
+    flat: Array
+    """The variables with no slope and no curvature at all."""
+    solved: Array
+    """Whether `direction` solves its equations, and so measures the distance to a minimiser."""
+
+
+def singular_shift(dtype: Any) -> float:
+    """Eigenvalues nearer to zero than this share of the diagonal count as zero."""
+    return float(np.finfo(dtype).eps) ** 0.5
+
+
+def scrambled(x: Array) -> Array:
+    """A fixed vector of entries near ±1, in which no symmetry of a problem can hide."""
+    wave = jnp.sin(jnp.arange(1, x.size + 1, dtype=x.dtype) ** 1.5 * 1.7)
+    return wave / 2 + jnp.where(wave < 0, -0.75, 0.75).astype(x.dtype)
+
+
+def diagonal_of(matrix: Array) -> Array:
+    """Unlike `jnp.diagonal`, this needs no gather, which a merged CPU kernel lacks."""
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix, 0).sum(axis=1)
+
+
+class Factor(NamedTuple):
+    solve: Callable[[Array], Array]
+    shift: Array
+
+
+def dense_newton_step(hessian: Array, gradient: Array, x: Array, least_shift: Any) -> NewtonStep:
+    hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
+    diagonal = diagonal_of(hessian)
+    # Where an axis has no positive curvature, its other derivatives supply a scale.
+    stand_in = jnp.abs(hessian).sum(axis=1) + jnp.abs(gradient) / jnp.maximum(jnp.abs(x), 1)
+    flat = stand_in == 0
+    diagonal = jnp.where(diagonal > 0, diagonal, jnp.where(flat, 1, stand_in))
+    solve, shift = shifted_factor(hessian + jnp.diag(flat.astype(x.dtype)), diagonal, least_shift)
+
+    def sharpen(_: Any, vector: Array) -> Array:
+        vector = solve(diagonal * vector)
+        return vector / jnp.abs(vector).max()
+
+    # Inverse iteration finds the most negative curvature. It usually runs zero times.
+    count = jnp.where(shift > singular_shift(x.dtype), np.int32(_INVERSE_ITERATIONS), np.int32(0))
+    downhill = lax.fori_loop(np.int32(0), count, sharpen, scrambled(x) * lax.rsqrt(diagonal))
+    direction = -solve(gradient)
+    return NewtonStep(direction, shift, downhill, jnp.where(flat, 0, diagonal), flat, jnp.bool_(True))
+
+
+def shifted_factor(hessian: Array, diagonal: Array, least_shift: Any) -> Factor:
+    """Factor H + shift·diag(`diagonal`) for the first shift of a ladder that makes it definite."""
+    dtype, size = hessian.dtype, len(hessian)
+    scale = lax.rsqrt(diagonal)
+    scaled = hessian * scale[:, None] * scale
+    in_loop = size <= _LARGEST_LOOP_FACTOR and jax.default_backend() == "cpu"
+    singular = singular_shift(dtype)
+
+    def attempt(last: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
+        shift = last[2]
+        shifted = scaled + shift * jnp.eye(size, dtype=dtype)
+        if in_loop:
+            factor, pivots = _inverse_cholesky(shifted)
+        else:
+            factor = cholesky(shifted)
+            pivots = factor.pivots * jnp.diagonal(shifted)
+        definite = (pivots > 16 * jnp.finfo(dtype).eps + shift / 8).all()
+        following = jnp.where(shift == 0, singular, shift * jnp.where(shift < 1e-4, 16, 4).astype(dtype))
+        return factor, shift, following, definite | ~jnp.isfinite(following)
+
+    blank = jnp.zeros_like(scaled) if in_loop else Cholesky(jnp.zeros_like(scaled), scale)
+    first = jnp.asarray(least_shift, dtype)
+    factor, shift, _, _ = lax.while_loop(
+        lambda last: ~last[3], attempt, (blank, first, first, jnp.bool_(False))
+    )
+
+    def solve(rhs: Array) -> Array:
+        if in_loop:
+            return scale * matmul(matmul(factor, scale * rhs), factor)
+        return scale * factor.solve(scale * rhs)
+
+    return Factor(solve, shift)
+
+
+def _inverse_cholesky(matrix: Array) -> tuple[Array, Array]:
+    """L⁻¹ and the pivots, where `matrix` = LL'. LAPACK would cost more, and split the loop's kernel."""
+    size = len(matrix)
+    rows = jnp.arange(size, dtype=np.int32)
+
+    def eliminate(k: Array, table: Array) -> Array:
+        row = lax.dynamic_index_in_dim(table, k, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, k, allow_negative_indices=False)
+        return table - jnp.where(rows > k, row[:size] / pivot, 0)[:, None] * row
+
+    table = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], axis=1)
+    table = lax.fori_loop(np.int32(0), np.int32(size - 1), eliminate, table)
+    pivots = diagonal_of(table[:, :size])
+    return table[:, size:] * lax.rsqrt(pivots)[:, None], pivots
