@@ -37,7 +37,7 @@ def find_basis(objective: GLMObjective) -> Basis:
         norms = jnp.where(round == 0, jnp.where(squares > 0, jnp.sqrt(squares), 1), norms)
         gram += matmul(transform.T * (ridge + noise(norms) ** 2), transform)
         factor = cholesky(gram, 8 * rounding_level(gram))
-        return matmul(factor.upper / factor.scale, upper), norms
+        return matmul(factor.lower.T / factor.scale, upper), norms
 
     upper, norms = lax.fori_loop(0, 3, refine, (identity, jnp.ones_like(ridge)))
     aliased = jnp.linalg.norm(noise(norms)[:, None] * inverse(upper), axis=0) > 0.3

@@ -180,7 +180,8 @@ class SampledNewton:
             size = jnp.maximum(jnp.where(again, 8, 1) * metric.size, strategy.sample_rows)
             return Metric(operator, weighted, trusted, size, again, exact)
 
-        return lax.while_loop(lambda metric: metric.due, rebuild, metric)
+        # The `cond` keeps XLA from hoisting parts of a rebuild out of the loop, into every step.
+        return lax.while_loop(lambda m: m.due, lambda m: lax.cond(m.due, rebuild, lambda m: m, m), metric)
 
     def _model_step(
         self, objective: GLMObjective, metric: Metric, x: Array, gradient: Array
