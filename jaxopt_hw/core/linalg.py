@@ -1,6 +1,7 @@
 """Dense products, Gram matrices and Cholesky factors, for CPU and GPU."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -27,6 +28,32 @@ def matvec(matrix: Array, vectors: Array) -> Array:
 def rmatvec(matrix: Array, vectors: Array) -> Array:
     """`matrix.T @ v` for each vector v on the last axis of `vectors`."""
     return matmul(vectors, matrix)
+
+
+def threaded_rmatvec(matrix: Array, vector: Array) -> Array:
+    """`rmatvec` for one vector on one CPU, where XLA's own product uses one thread. Slow under `vmap`."""
+    rows, columns = matrix.shape
+    if columns <= 256:
+        return jnp.sum(matrix * vector[:, None], 0)
+    parts = math.gcd(rows, 8)
+    return matmul(vector.reshape(parts, 1, -1), matrix.reshape(parts, -1, columns)).sum((0, 1))
+
+
+def totals(sums: Sequence[Array], maxima: Sequence[Array] = (), fused: bool = True) -> list[Array]:
+    """The sums of some arrays and the maxima of others, all of one shape.
+
+    `fused` takes them in one loop, which is faster to compile and to run. That loop adds term by term, so
+    float32 does without it, and it is not for sharded arrays.
+    """
+    if not fused or sums[0].dtype != jnp.float64:
+        return [*map(jnp.sum, sums), *map(jnp.max, maxima)]
+    operations = [lax.add] * len(sums) + [lax.max] * len(maxima)
+    return lax.reduce(
+        [*sums, *maxima],
+        [0.0] * len(sums) + [-math.inf] * len(maxima),
+        lambda left, right: [combine(a, b) for combine, a, b in zip(operations, left, right, strict=True)],
+        range(sums[0].ndim),
+    )
 
 
 def gram(matrix: Array, weights: Array) -> Array:

@@ -56,7 +56,7 @@ def fit_glm(
         offset: Added to each row's margin, such as log(exposure). (rows, classes) for a multinomial model.
         firth: Use Firth's bias reduction, which is finite even for separated binomial data.
         method: "auto" for the tuned solver, or any method of `minimize`, which also takes the `options`.
-        tol: The relative duality gap that earns `OPTIMAL`: 1e-10, or 1e-6 in float32.
+        tol: The relative duality gap that earns `OPTIMAL`: 1e-9, or 1e-6 in float32.
         max_iter: The iteration limit.
         feature_names: Names for messages and the summary. A data frame brings its own.
         n_classes: For multinomial labels 0, 1, ... that are traced, how many classes there are.

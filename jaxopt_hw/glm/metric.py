@@ -52,7 +52,7 @@ def penalised_gram(
     sample: RowSample | None = None,
     dtype: Any = None,
 ) -> Array:
-    """The Hessian that `curvature` implies, in the basis if there is one. Aliased columns get the identity."""
+    """The Hessian that `curvature` implies, in the basis if given. Aliased columns get the identity."""
     design = objective.design
     if basis is None:
         gram = design.gram(curvature, sample=sample, dtype=dtype)

@@ -1,5 +1,6 @@
 """The stages of a fit: a quick solver for ordinary data, then a careful one if that earns no verdict."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from jaxopt_hw.glm.strategy import choose_strategy
 from jaxopt_hw.objectives.base import Point
 
 DEFAULT_MAX_ITER = 300
+K = np.array([9, 0.05, 0.25, 8, 0.03, 0.7, 1, 0.33, 1, 0.1])
 
 
 class Solution(NamedTuple):
@@ -29,7 +31,7 @@ class Solution(NamedTuple):
 
 
 def default_tolerance(dtype: Any) -> float:
-    return 1e-10 if dtype == np.float64 else 1e-6
+    return 1e-9 if dtype == np.float64 else 1e-6
 
 
 def run_newton(problem: Problem, start: Point, basis: Basis | None, tol: Any, max_iter: Any) -> Outcome:
@@ -37,15 +39,17 @@ def run_newton(problem: Problem, start: Point, basis: Basis | None, tol: Any, ma
     dtype, shape = objective.ridge.dtype, design.X.shape
     on_known_device = isinstance(design.X, jax.Array) and not is_tracing()
     platform = next(iter(design.X.devices())).platform if on_known_device else jax.default_backend()
+    if platform == "cpu" and not (is_tracing() or design.whole):
+        objective = dataclasses.replace(objective, design=dataclasses.replace(design, threaded=True))
     may_round = basis is None and objective.lasso is None
     strategy = choose_strategy(shape, design.runs, dtype, platform, not design.whole, may_round)
     aim = tol
     if tol is None:
         # Further digits cost a small problem microseconds, so it gets them.
         tol = default_tolerance(dtype)
-        aim = min(max(tol * (shape[0] * shape[1] / 1e7) ** 3, tol**2), tol)
+        aim = min(max(tol * (shape[0] * shape[1] / 1e7) ** 3, tol**2 / 100), tol)
     solver = SampledNewton(
-        tol=tol, aim=aim, may_separate=problem.may_separate, basis=basis, strategy=strategy
+        tol=tol, aim=aim, may_separate=problem.may_separate, basis=basis, strategy=strategy, K=K.astype(dtype)
     )
     return run(solver, objective, start, max_iter, step_seconds=strategy.step_seconds)
 

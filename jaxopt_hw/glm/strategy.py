@@ -34,6 +34,8 @@ GPU = Machine(3e5, 0.007, 0.05, 0.012, 5e-5, 4e-5, 2e-4)
 class Strategy(NamedTuple):
     sample_rows: int
     """Rows in a metric's sample, or 0 to use them all."""
+    first_rows: int
+    """Those of the first metric, which is soon stale."""
     block_rows: int
     metric_dtype: Any
     refresh_price: float
@@ -65,8 +67,10 @@ def choose_strategy(
     best = int(sizes[np.argmin(sizes * row_cost(rounded) + 16 * iteration / np.log(sizes / unknowns))])
     sampled = may_sample and best < 0.7 * rows and (rows - best) * row_cost(rounded) > 5e5
     metric = (best if sampled else rows) * row_cost(rounded) + machine.factor * unknowns**3
+    metric += sampled * rows * runs * machine.margin
     return Strategy(
         sample_rows=best if sampled else 0,
+        first_rows=min(best, max(best // 4, 4 * unknowns)) if sampled else rows,
         block_rows=min(block_rows(unknowns), 2 ** math.ceil(math.log2(best / 8))),
         metric_dtype=np.dtype(np.float32 if rounded else dtype),
         refresh_price=metric / iteration,

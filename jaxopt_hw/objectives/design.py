@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_hw.core.linalg import matmul, matvec, rmatvec, row_blocks, sum_of_grams
+from jaxopt_hw.core.linalg import matmul, matvec, rmatvec, row_blocks, sum_of_grams, threaded_rmatvec
 from jaxopt_hw.core.pytree import pytree, static
 from jaxopt_hw.objectives.curvature import Curvature
 
@@ -40,6 +40,8 @@ class Design:
     intercept: bool = static(default=False)
     whole: bool = static(default=False)
     """X may be split across devices, so it must be used whole and never sliced by rows."""
+    threaded: bool = static(default=False)
+    """X is known to be on one CPU, and under no transformation."""
 
     @property
     def width(self) -> int:
@@ -70,7 +72,8 @@ class Design:
     def transposed(self, residuals: Array) -> Array:
         """The transpose of `margins`."""
         total = residuals.sum(-1)
-        slopes = (rmatvec(self.X, residuals) - total[..., None] * self.shift) * self.inverse_scale
+        product = threaded_rmatvec if self.threaded and residuals.ndim == 1 else rmatvec
+        slopes = (product(self.X, residuals) - total[..., None] * self.shift) * self.inverse_scale
         products = self.stacked(slopes, total)
         return products if self.contrasts is None else matmul(self.contrasts.T, products).ravel()
 
