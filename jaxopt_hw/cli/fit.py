@@ -56,10 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     from jaxopt_hw.glm.fit import fit_glm
 
-    fit = fit_glm(
-        data.X, data.y, arguments.family, arguments.l2, arguments.l1, data.intercept, data.weights, data.offset,
-        arguments.firth, feature_names=data.feature_names,
-    )  # fmt: skip
+    problem = {
+        name: getattr(data, name) for name in ("X", "y", "intercept", "weights", "offset", "feature_names")
+    }
+    fit = fit_glm(**problem, family=arguments.family, l2=arguments.l2, l1=arguments.l1, firth=arguments.firth)
     if arguments.save:
         _save(arguments, data, fit)
     if arguments.plot:
@@ -91,9 +91,8 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
 def _training_data(arguments: argparse.Namespace) -> "TrainingData":
     from jaxopt_hw.tables.training import Specification, prepare
 
-    table = read_file(
-        arguments, target=arguments.target or (arguments.formula or "").partition("~")[0].strip()
-    )
+    target = arguments.target or (arguments.formula or "").partition("~")[0].strip()
+    table = read_file(arguments, target)
     return prepare(table, Specification(**{name: getattr(arguments, name) for name in Specification._fields}))
 
 

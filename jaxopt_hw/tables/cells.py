@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 
 # "None" and "-" are absent: people type both for zero, and "None" is a common category.
@@ -58,14 +59,10 @@ def resembles_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most cells prove, as 0,5 does and 1,500 does not. None if no cell proves one."""
-    lead = sum(
-        (to_number(cell, ".") is not None) - (to_number(cell, ",") is not None)
-        for cell in cells
-        if "." in cell or "," in cell
-    )
-    return None if lead == 0 else "." if lead > 0 else ","
+def decimal_marks(cells: Iterable[str]) -> list[str]:
+    """The decimal marks that the cells prove, as 0,5 does and 1,500 does not. The commonest is first."""
+    readings = ([mark for mark in ".," if to_number(cell, mark) is not None] for cell in cells)
+    return [mark for mark, _ in Counter(marks[0] for marks in readings if len(marks) == 1).most_common()]
 
 
 def number_label(value: float) -> str:

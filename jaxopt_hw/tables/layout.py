@@ -141,7 +141,7 @@ def _is_header(rows: list[Record], numeric: list[int]) -> bool:
     above_numbers = [first[index] for index in numeric if not cells.is_missing(first[index])]
     numbers = [cell for cell in above_numbers if cells.is_number(cell)]
     if not numbers:
-        return bool(above_numbers) or len(numeric) == len(first)
+        return bool(above_numbers)
     counting = len(numbers) > 2 and numbers == [str(index) for index in range(len(numbers))]
     has_words = len(numbers) < len(above_numbers)
     if has_words and (counting or all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)):

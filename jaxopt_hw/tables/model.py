@@ -45,7 +45,10 @@ class Model:
         if table.unnamed in (0, self.unnamed_columns):
             return table
         if not self.unnamed_columns:
-            raise ValueError("The model knows its columns by name, but this file has no header. Add one.")
+            raise ValueError(
+                "The model knows its columns by name, but this file seems to have no header. "
+                "Add one, or pass --header."
+            )
         names = [f"x{index}" for index in range(self.unnamed_columns) if f"x{index}" != self.response]
         if len(names) != table.unnamed:
             raise ValueError(

@@ -120,21 +120,21 @@ class TextColumn:
 
     @cached_property
     def _numbers(self) -> np.ndarray:
-        decimal = self._decimal or cells.decimal_mark(self._filled)
+        decimal = self._decimal or next(iter(cells.decimal_marks(self._filled)), None)
+        mark, other = (",", ".") if decimal == "," else (".", ",")
+        has_fractions = any(mark in cell for cell in self._filled)
         values = {}
         for cell in self._filled:
-            value = cells.to_number(cell, decimal or ".")
-            if (
-                decimal is None
-                and set(cell) & set(self._doubtful_marks)
-                and value != cells.to_number(cell, ",")
-            ):
-                raise self._cell_error(
-                    cell,
-                    "where the mark could separate decimals or thousands. Pass --decimal . or --decimal ,",
-                )
-            if value is None and cells.is_number(cell):
-                raise self._cell_error(cell, f"but the file's decimal mark is {decimal!r} (see --decimal).")
+            value, otherwise = cells.to_number(cell, mark), cells.to_number(cell, other)
+            if otherwise not in (None, value):
+                if decimal is None and set(cell) & set(self._doubtful_marks):
+                    fault = (
+                        "where the mark could separate decimals or thousands. Pass --decimal . or --decimal ,"
+                    )
+                    raise self._cell_error(cell, fault)
+                # Among fractions, 3,610 is more likely a slip for 3.610 than a whole number.
+                if value is None or (has_fractions and mark not in cell):
+                    raise self._cell_error(cell, f"but the decimal mark is {mark!r} (see --decimal).")
             if value is None or np.isinf(value):
                 raise self._cell_error(cell, "which is not a finite number.")
             values[cell] = value
@@ -193,6 +193,13 @@ class Table:
         close = difflib.get_close_matches(name, names, 1)
         sentences = [f"There is no column {name!r}.", *(f"Did you mean {match!r}?" for match in close)]
         raise ValueError(" ".join([*sentences, f"The columns are {listing(names)}.", *self.notes]))
+
+    def names_of(self, given: Iterable[str]) -> set[str]:
+        """As `name_of`, where an entry may also list several columns with commas."""
+        lists = (
+            [entry] if cells.fold(entry) in self._by_folded_name else entry.split(",") for entry in given
+        )
+        return {self.name_of(entry.strip()) for entries in lists for entry in entries}
 
     def name_of(self, name_or_position: str) -> str:
         """A column's name, given that or its position: from 0, or from -1 at the end."""

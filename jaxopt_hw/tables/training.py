@@ -54,7 +54,7 @@ def prepare(table: Table, specification: Specification) -> TrainingData:
     notes = list(table.notes)
     formula = _formula(table, specification, [weights, exposure], notes)
     response, variables = formula.response.variable, [factor.variable for factor in formula.factors]
-    declared = set(map(table.name_of, specification.categorical))
+    declared = table.names_of(specification.categorical)
     for variable in [response, *variables]:
         if "column" in variable.expression and not variable.categorical:
             column = table[variable.expression["column"]]
@@ -102,7 +102,7 @@ def amounts_in(table: Table, name: str) -> np.ndarray:
 def _formula(
     table: Table, specification: Specification, roles: list[str | None], notes: list[str]
 ) -> Formula:
-    dropped = set(map(table.name_of, specification.drop))
+    dropped = table.names_of(specification.drop)
     others = [column for column in table.columns if column.name not in dropped and column.name not in roles]
     useless = [column for column in others if _ROW_NUMBERS.fullmatch(column.name) or column.is_empty()]
     available = [column.name for column in others if not any(column is other for other in useless)]
@@ -179,6 +179,9 @@ def _response(table: Table, response: Variable, rows: Rows, family: str) -> np.n
                 f"The response {response.name!r} is {y[invalid.argmax()].item()!r} at {place}, {fault}"
             )
 
+    if family in ("binomial", "multinomial") and not response.categorical:
+        refuse(y != np.round(y), "which is no class label. Choose another --family.")
+        y = y.astype(np.int64) if abs(y).max() < 2**53 else y
     if family == "binomial":
         values, counts = np.unique(y, return_counts=True)
         if len(values) > 2:

@@ -54,6 +54,7 @@ REFUSED = {
     "after blank lines": (CLEAN.replace("1,0.5", "\n,,,\n1,#DIV/0!"), "'dose' has '#DIV/0!' at line 6"),
     "stray label": (CLEAN.replace("\n1,0.5", "\nl,0.5"), "'y' has 'l' at line 4"),
     "one decimal comma": (CLEAN.replace("0.5", '"0,5"'), "'dose' has '0,5' at line 4"),
+    "one comma before three digits": (CLEAN.replace("0.5", '"3,610"'), "'dose' has '3,610' at line 4"),
     "units row": (f"{HEADER}\n,mg,,EUR\n{BODY}", "'dose' has 'mg' at line 2"),
     "full units row": (f"{HEADER}\n-,mg,-,EUR\n{BODY}", "'y' has '-' at line 2"),
     "units in cells": (re.sub(r"(\d)\n", r"\1 EUR\n", CLEAN), "'cost' has '1200 EUR' at line 2"),
@@ -147,3 +148,9 @@ def test_numbers_survive_exactly(read):
     for content in (text, text.replace(".", ","), text.replace("-", "\u2212")):
         table = read(content)
         np.testing.assert_array_equal(np.transpose([table[name].numbers() for name in "abc"]), values)
+
+
+def test_columns_may_differ_in_their_decimal_mark(read):
+    table = read('y,x,ticked,z\n0,1.234,"1,2",0.5\n1,2.345,"2,3",1\n')
+    assert prepare(table, Specification(target="y", drop=["ticked,-1"])).X.tolist() == [[1.234], [2.345]]
+    assert table["ticked"].numbers().tolist() == [1.2, 2.3]
