@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxopt_hw.core.kernel import jit_small
+from jaxopt_hw.core.kernel import jit_quickly, jit_small
+from jaxopt_hw.core.packing import Packing
 from jaxopt_hw.core.precision import is_tracing
 from jaxopt_hw.core.progress import progress_bar
 from jaxopt_hw.core.result import History
@@ -22,7 +23,7 @@ from jaxopt_hw.core.status import RUNNING, Status
 
 TRACED_HISTORY = 100
 _CHUNK_HISTORY = 512
-_CHUNK_SECONDS = 0.1
+_CHUNK_SECONDS = 0.5
 _SMALL_STATE = 1 << 16
 _INT32_MAX = 2**31 - 1
 
@@ -81,35 +82,48 @@ def first_status(*rules: tuple[Any, int]) -> Array:
 
 
 def run(
-    solver: Solver, problem: Any, start: Any, max_iter: Any, *, step_seconds: float | None = None
+    solver: Solver,
+    problem: Any,
+    start: Any,
+    max_iter: Any,
+    *,
+    step_seconds: float | None = None,
+    host: bool = False,
 ) -> Outcome:
     """Iterate `solver` on `problem` from `start` until it has a verdict or has taken `max_iter` steps.
 
     `step_seconds` is a rough cost of one step, which sizes the first chunk of a program's first run.
+    `host` returns the solution as NumPy arrays, which is quicker than fetching it afterwards.
     """
     if is_tracing():
         return _run_traced(solver, problem, start, max_iter)
     leaves, structure = jax.tree.flatten((solver, problem, start))
     types = tuple(map(jax.typeof, leaves))
-    loop = _loop_for(structure, types, all(map(_is_on_one_cpu, leaves)), jax.enable_x64.value)
-    seconds = loop.step_seconds or step_seconds or _CHUNK_SECONDS
-    limit, nit, status, saved = min(int(max_iter), _INT32_MAX), 0, RUNNING, None
-    chunks: list[np.ndarray] = []
-    with progress_bar(getattr(solver, "label", type(solver).__name__)) as add_progress:
-        while not chunks or (status == RUNNING and nit < limit):
-            steps = min(max(int(_CHUNK_SECONDS / seconds), 1), _CHUNK_HISTORY - 1, limit - nit)
-            began = time.perf_counter()
-            saved, solution, log = loop.advance(leaves, saved, np.int32(nit + steps))
-            log = np.asarray(log)
-            status, taken = int(log[-2, 0]), int(log[-1, 0])
-            seconds = (time.perf_counter() - began) / max(taken, 1)
-            if taken:
-                loop.step_seconds = seconds
-            chunks.append(log[bool(chunks) : taken + 1])
-            nit += taken
-            add_progress(taken)
-    history = History(zip(loop.metric_names, np.concatenate(chunks).T, strict=True))
-    return Outcome(solution, Status.MAX_ITER if status == RUNNING else Status(status), nit, history)
+    loop = _loop_for(structure, types, all(map(_is_on_one_cpu, leaves)), host, jax.enable_x64.value)
+    limit = min(int(max_iter), _INT32_MAX)
+
+    def advance(saved: Any, nit: int) -> "_Chunk":
+        seconds = loop.step_seconds or step_seconds or _CHUNK_SECONDS
+        steps = min(max(int(_CHUNK_SECONDS / seconds), 1), _CHUNK_HISTORY - 1, limit - nit)
+        began = time.perf_counter()
+        chunk = loop.advance(leaves, saved, np.int32(nit + steps))
+        if len(chunk.history) > 1:
+            loop.step_seconds = (time.perf_counter() - began) / (len(chunk.history) - 1)
+        return chunk
+
+    chunk = advance(None, 0)
+    parts, nit = [chunk.history], len(chunk.history) - 1
+    if chunk.status == RUNNING and nit < limit:
+        with progress_bar(getattr(solver, "label", type(solver).__name__)) as add_progress:
+            add_progress(nit)
+            while chunk.status == RUNNING and nit < limit:
+                chunk = advance(chunk.saved, nit)
+                parts.append(chunk.history[1:])
+                nit += len(parts[-1])
+                add_progress(len(parts[-1]))
+    history = History(zip(loop.metric_names, np.concatenate(parts).T, strict=True))
+    status = Status.MAX_ITER if chunk.status == RUNNING else Status(chunk.status)
+    return Outcome(loop.solution(chunk), status, nit, history)
 
 
 def _is_on_one_cpu(leaf: Any) -> bool:
@@ -119,73 +133,90 @@ def _is_on_one_cpu(leaf: Any) -> bool:
     return len(devices) == 1 and next(iter(devices)).platform == "cpu"
 
 
-class _Loop:
-    """The compiled programs for one structure of solver, problem and start, and their last known speed.
-
-    Launching a program and passing an array each cost more than a step of a small problem. A small state
-    therefore travels between chunks as one array per dtype, through one program that can also start it.
-    """
-
-    def __init__(self, structure: Any, types: tuple[Any, ...], on_one_cpu: bool) -> None:
-        self._structure = structure
-        self._begin = jax.jit(lambda leaves: _begin(*structure.unflatten(leaves)))
-        shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
-        self._layout = self._begin.eval_shape(shapes)
-        self.metric_names = list(self._layout.metrics)
-        self.step_seconds: float | None = None
-        self._blank: list[Array] | None = None
-        parts = jax.tree.leaves(self._layout)
-        if on_one_cpu and jax.default_backend() == "cpu" and sum(part.size for part in parts) <= _SMALL_STATE:
-            self._blank = [jax.device_put(np.zeros(a.shape, a.dtype)) for a in jax.eval_shape(_pack, parts)]
-            self._program = jit_small(self._packed_chunk, shapes, self._blank, np.int32(0))
-        else:
-            self._program = jax.jit(self._chunk)
-
-    def advance(self, leaves: list[Any], saved: Any, limit: Any) -> tuple[Any, Any, Array]:
-        """Run from `saved`, or from the start if it is `None`. Returns what `_chunk` does."""
-        if saved is None:
-            saved = self._blank or self._begin(leaves)
-        return self._program(leaves, saved, limit)
-
-    def _chunk(self, leaves: list[Any], carry: _Carry, limit: Array) -> tuple[_Carry, Any, Array]:
-        """The new carry, its solution, and the history above a row each for the status and the step count."""
-        solver, problem, _ = self._structure.unflatten(leaves)
-        last, buffer = _advance(solver, problem, carry, limit, _CHUNK_HISTORY)
-        counts = jnp.stack([last.status, _steps(last) - _steps(carry)]).astype(buffer.dtype)
-        return (
-            last,
-            last.solution,
-            jnp.concatenate([buffer, jnp.broadcast_to(counts[:, None], buffer[:2].shape)]),
-        )
-
-    def _packed_chunk(self, leaves: list[Any], packed: list[Array], limit: Array) -> tuple[Any, Any, Array]:
-        saved = _unpack(packed, self._layout)
-        # Only the blank state has another status: a solve with a verdict does not come back.
-        carry = lax.cond(saved.status == RUNNING, lambda: saved, lambda: self._begin(leaves))
-        last, solution, log = self._chunk(leaves, carry, limit)
-        return _pack(jax.tree.leaves(last)), solution, log
+class _Chunk(NamedTuple):
+    status: int
+    history: np.ndarray
+    """A row for the chunk's start, and one for each step."""
+    saved: Any
+    """What the next chunk starts from."""
+    solution: Any
 
 
 @lru_cache(maxsize=128)
-def _loop_for(structure: Any, types: tuple[Any, ...], on_one_cpu: bool, x64: bool) -> _Loop:
-    return _Loop(structure, types, on_one_cpu)
+def _loop_for(structure: Any, types: tuple[Any, ...], on_one_cpu: bool, host: bool, x64: bool) -> "_Loop":
+    def begin(leaves: list[Any]) -> _Carry:
+        return _begin(*structure.unflatten(leaves))
+
+    def resume(leaves: list[Any], carry: _Carry, limit: Array) -> tuple[_Carry, Array]:
+        """The new carry, and a log: the status, the number of steps, and the rows of the history."""
+        solver, problem, _ = structure.unflatten(leaves)
+        last, buffer = _advance(solver, problem, carry, limit, _CHUNK_HISTORY)
+        counts = jnp.stack([last.status, _steps(last) - _steps(carry)])
+        return last, jnp.concatenate([counts.astype(buffer.dtype), buffer.ravel()])
+
+    shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
+    layout = jax.jit(begin).eval_shape(shapes)
+    is_small = sum(part.size for part in jax.tree.leaves(layout)) <= _SMALL_STATE
+    if is_small and on_one_cpu and jax.default_backend() == "cpu":
+        return _PackedLoop(begin, resume, layout, host, shapes)
+    return _Loop(begin, resume, layout, host)
 
 
-def _pack(parts: list[Array]) -> list[Array]:
-    dtypes = dict.fromkeys(part.dtype for part in parts)
-    return [jnp.concatenate([part.ravel() for part in parts if part.dtype == dtype]) for dtype in dtypes]
+class _Loop:
+    """The compiled programs for one structure of solver, problem and start, and their last known speed."""
+
+    def __init__(self, begin: Any, resume: Any, layout: _Carry, host: bool) -> None:
+        self._begin, self._resume, self._host = jit_quickly(begin), jit_quickly(resume), host
+        self.metric_names = list(layout.metrics)
+        self.step_seconds: float | None = None
+
+    def advance(self, leaves: list[Any], saved: Any, limit: Any) -> _Chunk:
+        """Run from `saved`, or from the start if it is `None`."""
+        carry, log = self._resume(leaves, self._begin(leaves) if saved is None else saved, limit)
+        return self._read(np.asarray(log), carry, carry.solution)
+
+    def solution(self, chunk: _Chunk) -> Any:
+        return jax.tree.map(lambda leaf: np.array(leaf)[()], chunk.solution) if self._host else chunk.solution
+
+    def _read(self, log: np.ndarray, saved: Any, solution: Any) -> _Chunk:
+        width = len(self.metric_names)
+        history = log[2 : 2 + (int(log[1]) + 1) * width].reshape(-1, width).copy()
+        return _Chunk(int(log[0]), history, saved, solution)
 
 
-def _unpack(packed: list[Array], layout: _Carry) -> _Carry:
-    arrays = {array.dtype: array for array in packed}
-    ends = dict.fromkeys(arrays, 0)
+class _PackedLoop(_Loop):
+    """For small problems, where launching a program or passing an array costs more than a step.
 
-    def take(part: Any) -> Array:
-        ends[part.dtype] += part.size
-        end = ends[part.dtype]
-        return lax.slice(arrays[part.dtype], (end - part.size,), (end,)).reshape(part.shape)
+    One program both starts and resumes, and its log and state share as few arrays as their dtypes allow.
+    """
 
-    return jax.tree.map(take, layout)
+    def __init__(self, begin: Any, resume: Any, layout: _Carry, host: bool, shapes: list[Any]) -> None:
+        super().__init__(begin, resume, layout, host)
+        dtype = jnp.result_type(*layout.metrics.values())
+        log = jax.ShapeDtypeStruct((2 + _CHUNK_HISTORY * len(layout.metrics),), dtype)
+        packing = Packing((log, layout), dtype)
+
+        def chunk(leaves: list[Any], packed: list[Array], limit: Array) -> tuple[list[Array], Any]:
+            saved = packing.unpack(packed)[1]
+            # Only the blank state has another status: a solve with a verdict does not come back.
+            carry = lax.cond(saved.status == RUNNING, lambda: saved, lambda: jax.jit(begin)(leaves))
+            last, log = resume(leaves, carry, limit)
+            return packing.pack((log, last)), None if host else last.solution
+
+        self._solution_places = jax.tree.flatten(packing.places[1].solution)
+        self._blank = jax.device_put(packing.zeros())
+        self._chunk = jit_small(chunk, shapes, self._blank, np.int32(0))
+
+    def advance(self, leaves: list[Any], saved: Any, limit: Any) -> _Chunk:
+        packed, solution = self._chunk(leaves, saved or self._blank, limit)
+        return self._read(np.asarray(packed[0]), packed, solution)
+
+    def solution(self, chunk: _Chunk) -> Any:
+        if not self._host:
+            return chunk.solution
+        places, structure = self._solution_places
+        arrays = [np.asarray(array) for array in chunk.saved]
+        return structure.unflatten([place.read(arrays)[()] for place in places])
 
 
 @jax.jit

@@ -13,6 +13,14 @@ import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 
+_IS_JAX_0_10 = jax.__version_info__[:2] == (0, 10)
+# XLA's older code generator takes half the time, and its code is as fast. JAX 0.12 has dropped it.
+_QUICK_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if _IS_JAX_0_10 else {}
+_KERNEL_OPTIONS = _QUICK_OPTIONS | {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_backend_optimization_level": 1,
+}
+
 _LARGEST_ARRAY = 1 << 15
 _LARGEST_MATRIX_PRODUCT = 1 << 15
 
@@ -27,17 +35,21 @@ _SUPPORTED = frozenset(
 )
 
 
+def jit_quickly(function: Callable[..., Any], **settings: Any) -> Any:
+    """`jax.jit` with the options that compile fastest. Only for a program that no other one calls."""
+    return jax.jit(function, compiler_options=_QUICK_OPTIONS, **settings)
+
+
 def jit_small(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    """`jax.jit(function)` for CPU arguments like these, as one kernel where that is faster."""
+    """`jit_quickly(function)` for CPU arguments like these, as one kernel where that is faster."""
     jitted = jax.jit(function)
-    if jax.__version_info__[:2] != (0, 10) or not _suits_one_kernel(jitted.trace(*arguments).jaxpr):
-        return jitted
-    return jax.jit(
-        lambda *arguments: set_xla_metadata(
-            jitted(*arguments), xla_cpu_small_call="true", inlineable="false"
-        ),
-        compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""},
-    )
+    if not _IS_JAX_0_10 or not _suits_one_kernel(jitted.trace(*arguments).jaxpr):
+        return jit_quickly(function)
+
+    def merged(*arguments: Any) -> Any:
+        return set_xla_metadata(jitted(*arguments), xla_cpu_small_call="true", inlineable="false")
+
+    return jax.jit(merged, compiler_options=_KERNEL_OPTIONS)
 
 
 def _suits_one_kernel(jaxpr: Any) -> bool:

@@ -76,8 +76,10 @@ def minimize_barrier(
         if not is_tracing():
             _require_strictly_feasible(*map(np.asarray, (A, b, c, x0)))
         barrier = LogBarrier(A=precision.put(A), b=precision.put(b), c=precision.put(c))
-        solution, status, nit, history = run_differentiably(solver, barrier, precision.put(x0), limit)
-        x, value, gradient, ray = precision.fetch(solution)
+        solution, status, nit, history = run_differentiably(
+            solver, barrier, precision.put(x0), limit, precision.host
+        )
+        x, value, gradient, ray = solution
     ray = ray if is_tracing() or status is Status.UNBOUNDED else None
     result = BarrierResult(x=x, fun=value, jac=gradient, ray=ray, status=status, nit=nit, history=history)
     warn_unless_optimal(result)

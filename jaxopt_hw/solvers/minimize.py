@@ -106,8 +106,10 @@ def minimize(
     with working_precision(leaves, args) as precision:
         start = _flat_start(leaves, precision)
         objective = function_objective(functions, layout, args, precision)
-        solution, status, nit, history = run_differentiably(solver, objective, start, max_iter)
-        x, value, gradient, plateau = precision.fetch(solution)
+        solution, status, nit, history = run_differentiably(
+            solver, objective, start, max_iter, precision.host
+        )
+        x, value, gradient, plateau = solution
         result = MinimizeResult(
             x=layout.unflatten(x),
             fun=value,

@@ -22,12 +22,14 @@ _LARGEST_DENSE_SOLVE = 500
 _LARGEST_UNTHREADED_FACTOR = 100
 
 
-def run_differentiably(solver: Solver, objective: Objective, start: Any, max_iter: Any) -> Outcome:
+def run_differentiably(
+    solver: Solver, objective: Objective, start: Any, max_iter: Any, host: bool
+) -> Outcome:
     """`run`, with the derivatives of the solution's `x` and `fun` that ∇f(x) = 0 implies."""
     if is_tracing():
         return _run_traced(solver, objective, start, max_iter)
     with single_blas_thread() if start.size > _LARGEST_UNTHREADED_FACTOR else nullcontext():
-        return run(solver, objective, start, max_iter)
+        return run(solver, objective, start, max_iter, host=host)
 
 
 @jax.jit

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxopt_hw.core.pytree import pytree
 
@@ -49,7 +49,9 @@ class Progress(NamedTuple):
         lower = value + 16 * jnp.finfo(value.dtype).eps * jnp.abs(value) < self.value
         flatter = gradient_norm < 0.99 * self.gradient_norm
         idle_steps = jnp.where(lower | flatter, 0, self.idle_steps + 1)
-        stalled = stuck | (idle_steps >= jnp.where(advised, _IDLE_NEWTON_STEPS, patience + (self.steps >> 3)))
+        stalled = stuck | (
+            idle_steps >= jnp.where(advised, _IDLE_NEWTON_STEPS, patience + lax.div(self.steps, np.int32(8)))
+        )
         return Progress(
             jnp.where(lower, value, self.value),
             jnp.where(flatter, gradient_norm, self.gradient_norm),
