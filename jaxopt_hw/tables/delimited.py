@@ -34,7 +34,7 @@ def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> 
         return next((f"line {record.first_line}" for record in islice(data, row, None)), f"row {row + 1}")
 
     try:
-        arrays = _parse(text.split("\n", first_line - 1)[-1], separator, layout.width, plain_mark)
+        arrays = _parse(text.split("\n", first_line - 1)[-1], separator, layout, plain_mark)
     except ValueError as error:
         for record in records(text, separator):
             if record.first_line >= first_line and len(record.cells) != layout.width:
@@ -64,32 +64,47 @@ def _decode(content: bytes) -> str:
         raise ValueError(
             f"Line {line} is not in the UTF-8 encoding. Save the file as CSV in UTF-8."
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n") + "\n"
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.endswith("\n") else text + "\n"
 
 
-def _parse(body: str, separator: str, width: int, decimal: str | None) -> list[np.ndarray]:
+def _parse(body: str, separator: str, layout: Layout, decimal: str | None) -> list[np.ndarray]:
     """Each column as floats if it holds only plain numbers and empty cells, and as strings otherwise."""
-    names = [f"c{index}" for index in range(width)]
+    names = [f"c{index}" for index in range(layout.width)]
+    # Each buffer goes to one thread, and must hold the longest line.
     source = (
-        f"read_csv($file, auto_detect = false, header = false, hive_partitioning = false, "
-        f"delim = '{separator}', quote = '\"', escape = '\"', columns = {dict.fromkeys(names, 'VARCHAR')}) "
-        f"WHERE coalesce({', '.join(names)}) IS NOT NULL"
+        f"read_csv($file, auto_detect = false, header = false, hive_partitioning = false, quote = '\"', "
+        f"escape = '\"', delim = '{separator}', buffer_size = 4000000, "
+        f"columns = {dict.fromkeys(names, 'VARCHAR')}) WHERE coalesce({', '.join(names)}) IS NOT NULL"
     )
-    # DuckDB reads 1_000 as a number, and a point as the decimal mark. Infinity stands for any other text.
-    doubtful = "contains({0}, '_')" + (" OR contains({0}, '.')" if decimal != "." else "")
-    digits = "replace({0}, ',', '.')" if decimal == "," else "{0}"
-    number = (
-        f"CASE WHEN {{0}} IS NULL OR {{0}} = 'NA' THEN 'NaN'::DOUBLE WHEN {doubtful} THEN 'Infinity'::DOUBLE "
-        f"ELSE coalesce(TRY_CAST({digits} AS DOUBLE), 'Infinity'::DOUBLE) END AS n{{0}}"
-    )
+    # DuckDB would read 1_000 as a number, and any point as the decimal mark.
+    misread = [mark for mark in ("_" if decimal == "." else "_.") if mark in body]
+
+    def as_number(name: str) -> str:
+        """NaN for an empty cell, and infinity for text."""
+        digits = f"replace({name}, ',', '.')" if decimal == "," else name
+        for mark in misread:
+            digits = f"CASE WHEN NOT contains({name}, '{mark}') THEN {digits} END"
+        otherwise = f"CASE WHEN {name} <> 'NA' THEN 'Infinity'::DOUBLE ELSE 'NaN'::DOUBLE END"
+        return f"coalesce(TRY_CAST({digits} AS DOUBLE), {otherwise}) AS {name}_number"
+
+    # The first row shows most text columns, which saves a second pass over the file.
+    first = layout.sample[0].cells + [""] * layout.width
+    selection = [
+        as_number(name) if cells.is_missing(cell) or cells.is_number(cell) else name
+        for name, cell in zip(names, first, strict=False)
+    ]
     with querying(body.encode()) as query:
-        arrays = query(f"SELECT {', '.join(map(number.format, names))} FROM {source}")
-        wordy = [
-            index for index, array in enumerate(arrays) if np.isinf(array).any() or np.isnan(array).all()
+        arrays = query(f"SELECT {', '.join(selection)} FROM {source}")
+        doubtful = [
+            index
+            for index, array in enumerate(arrays)
+            if array.dtype != object and (np.isinf(array).any() or np.isnan(array).all())
         ]
-        if wordy:
-            texts = query(f"SELECT {', '.join(names[index] for index in wordy)} FROM {source}")
-            for index, array in zip(wordy, texts, strict=True):
+        if doubtful:
+            texts = query(f"SELECT {', '.join(names[index] for index in doubtful)} FROM {source}")
+            for index, array in zip(doubtful, texts, strict=True):
                 arrays[index] = array
     return arrays
 

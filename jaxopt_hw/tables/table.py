@@ -56,7 +56,7 @@ class TextColumn:
     def __init__(
         self,
         name: str,
-        text: Iterable[str],
+        text: np.ndarray,
         locate: Locator = count_rows,
         decimal: str | None = None,
         doubtful_marks: str = ",",
@@ -68,8 +68,9 @@ class TextColumn:
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, list[str]]:
-        seen: dict[str, int] = {}
-        codes = np.array([seen.setdefault(cell, len(seen)) for cell in self._text], np.intp)
+        text = self._text.tolist()
+        seen = {cell: code for code, cell in enumerate(dict.fromkeys(text))}
+        codes = np.fromiter(map(seen.__getitem__, text), np.intp, len(text))
         return codes, [cells.tidy(cell) for cell in seen]
 
     @cached_property
