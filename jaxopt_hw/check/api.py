@@ -69,7 +69,7 @@ def check_derivatives(
     def report_on(problem: Problem) -> DerivativeReport:
         gradient = Judge(problem, 1, rtol, seed).run()
         hessian = None if hess is None and hessp is None else Judge(problem, 2, rtol, seed).run().comparison
-        return DerivativeReport(gradient.comparison, hessian, *error_table(problem, gradient))
+        return DerivativeReport(gradient.comparison, hessian, *error_table(problem, gradient.evidence))
 
     # Long steps may leave the domain or overflow, which is expected and handled.
     with warnings.catch_warnings(), np.errstate(all="ignore"):

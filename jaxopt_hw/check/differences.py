@@ -81,24 +81,29 @@ class Differences(NamedTuple):
         finest = max(_FINEST * line.shortest, 1e-300)
         count = max(int(2 * (np.log10(longest) - np.log10(finest))) + 1, 8)
         ladder = self.sample(line, longest * 10.0 ** (-np.arange(count) / 2))
-        rounding = self.eps * abs(self.centre)
-        quantum = np.where(claim != 0, self._quantum(ladder), 0)
-        noise = np.maximum(noise, quantum)
-        slope = self._slope(ladder, noise, 2, claim, line.length)
-        # Far steps help where rounding hides the slope of a function with a large constant term.
-        while ladder.steps[0, 0] < _FARTHEST * longest and np.any(
-            (slope.step >= ladder.steps[3]) & (quantum <= 100 * rounding) & (slope.bar >= 1e-8 * abs(claim))
-        ):
-            farther = self.sample(line, ladder.steps[0, 0] * 10.0 ** (np.arange(4, 0, -1) / 2))
+        while True:
+            quantum = np.where(claim != 0, self._quantum(ladder), 0)
+            slope = self._slope(ladder, np.maximum(noise, quantum), 2, claim, line.length)
+            # Far steps help where rounding hides the slope of a function with a large constant term.
+            rounded = slope.bar * slope.step <= 100 * _SAFETY * self.eps * abs(self.centre)
+            vague = (slope.bar > 1e-8 * abs(claim)) | ((slope.bar == 0) & (claim != 0))
+            top = ladder.steps[0, 0]
+            if top > _FARTHEST * longest or not np.any(rounded & vague & (slope.step >= ladder.steps[3])):
+                return slope
+            farther = self.sample(line, top * 10.0 ** (np.arange(4, 0, -1) / 2))
             ladder = Ladder(*map(np.concatenate, zip(farther, ladder, strict=True)))
-            slope = self._slope(ladder, noise, 2, claim, line.length)
-        return slope
 
     def _quantum(self, ladder: Ladder) -> np.ndarray:
-        """The least change of a function that is flat at the finest steps and then moves on both sides."""
+        """The rounding that can be read off a function that is flat at the finest steps."""
         changes = abs(np.stack([ladder.ahead, ladder.behind]) - self.centre)
-        least = np.where(changes > 0, changes, np.inf).min(axis=1).max(axis=0)
-        return np.where((changes[:, -1] == 0).all(axis=0) & np.isfinite(least), least, 0)
+        changes = np.where(changes > 0, changes, np.inf)
+        # A hinge moves on one side only, and then by amounts that use all their bits.
+        both_sides = changes.min(axis=1).max(axis=0)
+        fractions, exponents = np.frexp(np.where(np.isfinite(changes), changes, 0))
+        bits = np.ldexp(fractions, 53).astype(np.int64)
+        last_bit = np.where(bits > 0, np.ldexp((bits & -bits).astype(float), exponents - 53), np.inf)
+        quantum = np.where(np.isfinite(both_sides), both_sides, last_bit.min(axis=(0, 1)))
+        return np.where(np.isinf(changes[:, -1]).all(axis=0) & np.isfinite(quantum), quantum, 0)
 
     def _slope(
         self,
@@ -123,6 +128,8 @@ class Differences(NamedTuple):
         bars = (_SAFETY * unexplained / finest)[:-spare]
         usable = np.isfinite(bars)
         bars, slopes = np.where(usable, bars, np.inf), np.where(usable, slopes[1:-spare], 0)
+        kink = _kink(jumps[: len(bars)], bars)
+        bars = np.maximum(bars, _SAFETY * kink)
 
         # A derivative is a limit, so a coarse window counts only if all the finer ones allow it (Lepski).
         low, high = _with_finer(np.maximum, slopes - 2 * bars), _with_finer(np.minimum, slopes + 2 * bars)
@@ -134,18 +141,21 @@ class Differences(NamedTuple):
         value, bar, step = chosen(slopes), chosen(bars), chosen(np.broadcast_to(finest, jumps.shape))
         curvature = np.nan_to_num(2 * abs(chosen(bends[1:])) / step / step, posinf=0)
         if claim is None:
-            return Slope(value, bar, bars[-1], curvature, step, *np.zeros((2, *bar.shape), bool))
-
-        # At a kink the one-sided slopes differ by the same amount at every step.
-        steady = abs(jumps[1:] - jumps[:-1]) < 0.1 * abs(jumps[1:])
-        kinked = (steady[2:] & steady[1:-1] & steady[:-2] & (abs(jumps[3:]) < 2 * bar)).any(axis=0)
+            return Slope(value, bar, bars[-1], curvature, step, kink > 0, np.zeros(bar.shape, bool))
 
         # Past a stair the bar leaps. Past the features of a smooth function it grows over many windows.
         above = best - np.arange(len(bars))[:, None]
         leaps = ((above > 0) & (above <= 2) & (bars > 0.1 * abs(claim - value))).any(axis=0)
-        rivals = (abs(claim - slopes) <= bars) & (abs(value - slopes) > bars + bar) & (bars < abs(claim) / 2)
-        disputed = rivals.any(axis=0) & (leaps | (step < 1e-7 * length))
-        return Slope(value, bar, bars[-1], curvature, step, kinked, disputed)
+        rivals = (abs(claim - slopes) <= bars) & (abs(value - slopes) > bars + bar)
+        disputed = (rivals & (leaps | ((step < 1e-7 * length) & (bars < abs(claim) / 2)))).any(axis=0)
+        return Slope(value, bar, bars[-1], curvature, step, kink > 0, disputed)
+
+
+def _kink(jumps: np.ndarray, bars: np.ndarray) -> np.ndarray:
+    """A gap between the one-sided slopes that is steady over four windows, and that no finer one closes."""
+    steady = abs(jumps[1:] - jumps[:-1]) < 0.1 * abs(jumps[1:])
+    lasting = steady[2:] & steady[1:-1] & steady[:-2] & (abs(jumps) < _with_finer(np.minimum, bars))[3:]
+    return np.where(lasting, abs(jumps[3:]), 0).max(axis=0)
 
 
 def _with_finer(combine: np.ufunc, windows: np.ndarray) -> np.ndarray:

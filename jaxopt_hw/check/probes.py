@@ -41,12 +41,20 @@ def variable_scales(x: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 class Prober:
-    """Tests the claim that `product(d)` is the derivative of a function along d."""
+    """Tests the claim that `product(d)` is the derivative of a function along d.
+
+    For a scalar function, the claim is also given whole as `gradient`.
+    """
 
     def __init__(
-        self, differences: Differences, product: Callable[[np.ndarray], np.ndarray], rtol: float, seed: int
+        self,
+        differences: Differences,
+        product: Callable[[np.ndarray], np.ndarray],
+        gradient: np.ndarray | None,
+        rtol: float,
+        seed: int,
     ) -> None:
-        self.differences, self.product, self.rtol = differences, product, rtol
+        self.differences, self.product, self.gradient, self.rtol = differences, product, gradient, rtol
         self.size = len(differences.x)
         self.scales, typical = variable_scales(differences.x)
         rng = np.random.default_rng(seed)
@@ -61,15 +69,13 @@ class Prober:
             abs(claims).max(axis=0) for claims in np.split(self._random_claims, [_EVEN_LINES])
         )
 
-    def measure(
-        self, gradient: np.ndarray | None, hints: Iterable[int]
-    ) -> tuple[Probes | None, Probes | None]:
+    def measure(self, hints: Iterable[int]) -> tuple[Probes | None, Probes | None]:
         """Probes of the random lines whose entries are of even size, and of single variables.
 
         The first is `None` if the second covers every variable. `hints` are variables under suspicion.
         """
-        if self.size <= (MANY if gradient is None else _FEW):
-            return None, self._probe_variables(range(self.size))
+        if self.size <= (MANY if self.gradient is None else _FEW):
+            return None, self.probe_variables(range(self.size))
         # A step along a random line is rounded when it is added to x.
         noise = np.finfo(float).eps * self._scaled_size
         sizes = np.array([self._even_size] * _EVEN_LINES + [self._scaled_size] * _SCALED_LINES)
@@ -77,22 +83,26 @@ class Prober:
         excess = (random.errors - random.slopes.bar) / (sizes + np.finfo(float).tiny)
         suspicious = excess.max() > 1e-3 * self.rtol / np.sqrt(self.size)
         if self.size <= MANY and (suspicious or not self._settled(random, sizes).all()):
-            return None, self._probe_variables(range(self.size))
+            return None, self.probe_variables(range(self.size))
         suspects = list(hints)
-        if suspicious:
-            line, output = np.unravel_index(excess.argmax(), excess.shape)
+        if suspicious or random.slopes.kinked.any():
+            line, output = np.unravel_index(
+                (excess if suspicious else random.slopes.kinked).argmax(), excess.shape
+            )
             suspects += self._bisect(random, int(line), int(output))
-        if gradient is not None:
-            suspects += self._too_small_to_show(random, gradient)
-        return random.first(_EVEN_LINES), self._probe_variables(sorted(set(suspects))) if suspects else None
+        if self.gradient is not None:
+            suspects += self._too_small_to_show(random, self.gradient)
+        return random.first(_EVEN_LINES), self.probe_variables(sorted(set(suspects))) if suspects else None
 
     def typical_claims(self, lines: list[Line]) -> np.ndarray:
         """The usual size of an entry beside those of `lines`, in the user's units or relative ones."""
         lengths = np.array([line.length for line in lines])[:, None]
         return np.minimum(self._even_size, self._scaled_size / lengths) / np.sqrt(self.size)
 
-    def _probe_variables(self, indices: Iterable[int]) -> Probes:
-        lines = [Line(np.eye(1, self.size, j)[0], self.scales[j], self.scales[j], j) for j in indices]
+    def probe_variables(self, indices: Iterable[int]) -> Probes:
+        # A variable that is zero does not say how fine the function's features are.
+        shortest = np.where(self.differences.x == 0, 1e-10 * self.scales.min(), self.scales)
+        lines = [Line(np.eye(1, self.size, j)[0], self.scales[j], shortest[j], j) for j in indices]
         claims = np.array([self.product(line.direction) for line in lines])
         return self._probe(lines, claims, self.typical_claims(lines), np.zeros(()), refine=True)
 
@@ -120,21 +130,24 @@ class Prober:
         return (agrees & smooth).all(axis=1)
 
     def _bisect(self, random: Probes, row: int, output: int) -> list[int]:
-        """Variables that account for the error along a line, each found by halving the candidates."""
+        """Variables behind the error or the kink along a line, each found by halving the candidates."""
         line, steps = random.lines[row], random.slopes.step[row, output] * np.array([3.0, 1.0])
-        remaining = line.direction.copy()
+        bar, remaining = random.slopes.bar[row, output], line.direction.copy()
+        kinked = random.slopes.kinked[row, output] and random.errors[row, output] <= bar
 
         def error(start: int, stop: int) -> float:
             direction = np.zeros(self.size)
             direction[start:stop] = remaining[start:stop]
             _, ahead, behind = self.differences.sample(line._replace(direction=direction), steps)
+            if kinked:
+                return (ahead + behind - 2 * self.differences.centre)[1, output] / steps[1]
             coarse, fine = (ahead - behind)[:, output] / (2 * steps)
             return fine + (fine - coarse) / 8 - self.product(direction)[output]
 
         found: list[int] = []
         while len(found) < SUSPECTS:
             start, stop, total = 0, self.size, error(0, self.size)
-            if found and not abs(total) > random.slopes.bar[row, output]:
+            if found and not abs(total) > bar / (100 if kinked else 1):
                 break
             while stop - start > 1:
                 middle = (start + stop) // 2
@@ -154,5 +167,7 @@ class Prober:
             [abs(gradient * line.direction) / bar for line, bar in zip(random.lines, reach, strict=True)],
             axis=0,
         )
-        hidden = np.flatnonzero(shown * 3 * self.rtol < 1)
-        return hidden[np.argsort(shown[hidden])][: None if self.size <= MANY else SUSPECTS].tolist()
+        if self.size <= MANY:
+            return np.flatnonzero(shown * 3 * self.rtol < 1).tolist()
+        hidden = np.flatnonzero(shown < 100)
+        return hidden[np.argsort(shown[hidden])][:SUSPECTS].tolist()

@@ -3,15 +3,15 @@
 import numpy as np
 
 from jaxopt_hw.check.differences import TABLE_STEPS
-from jaxopt_hw.check.judge import Finding
 from jaxopt_hw.check.problem import Problem
+from jaxopt_hw.check.verdict import Evidence
 
 
-def error_table(problem: Problem, finding: Finding) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+def error_table(problem: Problem, evidence: Evidence) -> tuple[dict[str, np.ndarray], dict[str, float]]:
     """The five errors at each of `TABLE_STEPS`, and their observed orders."""
     x, centre, gradient = problem.x, problem.value(problem.x), problem.gradient(problem.x)
-    steps, ahead, behind = (np.hstack(arrays) for arrays in zip(*finding.probes.ladders, strict=True))
-    claims = finding.probes.claims[:, 0]
+    steps, ahead, behind = (np.hstack(arrays) for arrays in zip(*evidence.spanning.ladders, strict=True))
+    claims = evidence.spanning.claims[:, 0]
     size = np.hypot.reduce(claims, initial=0) or 1.0
     forward, central, slope_rounding = (
         np.hypot.reduce(errors, axis=1, initial=0) / size
@@ -24,12 +24,12 @@ def error_table(problem: Problem, finding: Finding) -> tuple[dict[str, np.ndarra
 
     remainders = []
     for step in TABLE_STEPS:
-        point = x + step * finding.prober.random_lines[-1].direction
+        point = x + step * evidence.prober.random_lines[-1].direction
         change = point - x
         rise, linear = problem.value(point) - centre, gradient @ change
         remainders.append([rise, rise - linear, linear + problem.gradient(point) @ change - 2 * rise])
     first, second, third = np.abs(remainders).T
-    rounding = problem.value.eps * (abs(centre) + first + abs(gradient) @ abs(x))
+    rounding = problem.value.eps * (abs(centre) + first)
 
     columns = {"forward": forward, "central": central, "taylor1": first, "taylor2": second, "taylor3": third}
     floors = (slope_rounding, slope_rounding, rounding, rounding, rounding)
@@ -40,9 +40,9 @@ def error_table(problem: Problem, finding: Finding) -> tuple[dict[str, np.ndarra
 
 
 def _order(errors: np.ndarray, rounding: np.ndarray) -> float:
-    """The slope of log error against log h, over the three finest steps that are clear of rounding."""
+    """The slope of log error against log h, over the finest decade that is clear of rounding."""
     clear = np.isfinite(errors) & (errors > 100 * rounding)
     slopes = np.log10(errors[:-1] / errors[1:])[clear[:-1] & clear[1:]]
     # An error that grows as h falls is noise that the function's own size did not foretell.
     slopes = slopes[slopes > -0.3]
-    return float(np.mean(slopes[-2:])) if len(slopes) else np.nan
+    return float(slopes[-1]) if len(slopes) else np.nan
