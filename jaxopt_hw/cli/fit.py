@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     model = parser.add_argument_group("model")
     model.add_argument("--family", choices=_FAMILIES, help="default: binomial, or poisson with --exposure")
-    model.add_argument("--l2", type=float, default=0.0, help="add (L2/2)·‖coef‖² to the summed loss")
-    model.add_argument("--l1", type=float, default=0.0, help="add L1·‖coef‖₁ to the summed loss")
+    model.add_argument("--l2", type=float, default=0.0, help="add L2/2 * sum(coef^2) to the summed loss")
+    model.add_argument("--l1", type=float, default=0.0, help="add L1 * sum(|coef|) to the summed loss")
     model.add_argument("--no-intercept", dest="intercept", action="store_false", help="fit no intercept")
     model.add_argument(
         "--firth", action="store_true", help="Firth's binomial fit, finite even under separation"
@@ -53,6 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     _check_outputs(arguments)
     data = _training_data(arguments)
     print_notes(data.notes)
+    if arguments.plot and not data.feature_names:
+        raise ValueError("--plot needs a model with more than an intercept.")
 
     from jaxopt_hw.glm.fit import fit_glm
 
@@ -137,4 +139,8 @@ def _save(arguments: argparse.Namespace, data: "TrainingData", fit: Any) -> None
 def _plot(path: Path, fit: Any) -> None:
     from jaxopt_hw import plots
 
-    plots.coefficients(fit).savefig(path)
+    names = fit.names
+    if fit.family == "multinomial":
+        names = [f"{label}: {name}" for label in fit.classes for name in names]
+    title = None if fit.success else f"{fit.status.name}: these are not estimates"
+    plots.coefficients(fit.coef.ravel(), names, title=title).savefig(path)

@@ -41,5 +41,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that a file's cells cannot drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    """`text` with escapes for what stdout cannot encode, and for what would drive a terminal."""
+    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

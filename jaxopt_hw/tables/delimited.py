@@ -23,10 +23,10 @@ def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> 
     text = re.sub(f"\n[ \t{separator}]+(?=\n)", "\n", text)
     layout = find_layout(text, separator, header)
     first_line = layout.sample[0].first_line
+    # Where the decimal mark is a comma, files are saved with semicolons or tabs, and 1.500 is a whole number.
+    doubtful_marks = "" if decimal else ",." if separator in ";\t" else ","
     proved = cells.decimal_marks({cell for row in layout.sample for cell in row.cells})
     decimal = decimal or (proved[0] if len(proved) == 1 else None)
-    # Where the decimal mark is a comma, files are saved with semicolons or tabs, and 1.500 is a whole number.
-    doubtful_marks = ",." if separator in ";\t" else ","
     plain_mark = decimal or (None if "." in doubtful_marks else ".")
 
     def locate(row: int) -> str:

@@ -106,7 +106,7 @@ def _expand(text: str, table: Table, available: Sequence[str]) -> Formula:
         _, right = sides([spelling.get(name, name) for name in available if name not in taken])
         products = [term.factors for term in right if str(term) != "1"]
         factors = {part.expr: convert(part) for product in products for part in product}
-    except (FormulaicError, SyntaxError, TypeError, RecursionError) as error:
+    except (FormulaicError, IndexError, SyntaxError, TypeError, RecursionError) as error:
         reason = str(error).partition("\n")[0]
         hint = ". Inside a call, write an unusual name as Q('name')." * isinstance(error, SyntaxError)
         raise ValueError(f"The formula {text!r} cannot be read: {reason}{hint}") from error

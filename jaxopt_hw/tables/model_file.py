@@ -109,7 +109,7 @@ def _to_variable(entry: dict[str, Any]) -> Variable:
     _require("name", isinstance(variable.name, str))
     levels = variable.levels
     _require("levels", _is_list_of_text(levels) if variable.categorical else levels is None)
-    for values in (variable.contrasts or {}).values():
+    for values in () if variable.contrasts is None else variable.contrasts.values():
         _require("contrasts", np.isfinite(values).all() and np.shape(values) == (len(levels or ()),))
     return variable
 

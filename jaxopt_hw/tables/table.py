@@ -62,7 +62,7 @@ class TextColumn:
         doubtful_marks: str = ",",
         stored_as_text: bool = False,
     ) -> None:
-        """While nothing shows the `decimal` mark, `doubtful_marks` could also separate thousands."""
+        """`doubtful_marks` could separate decimals or thousands. There are none if the user gave `decimal`."""
         self.name, self.locate, self._text = name, locate, text
         self._decimal, self._doubtful_marks, self._stored_as_text = decimal, doubtful_marks, stored_as_text
 
@@ -123,19 +123,20 @@ class TextColumn:
     def _numbers(self) -> np.ndarray:
         decimal = self._decimal or next(iter(cells.decimal_marks(self._filled)), None)
         mark, other = (",", ".") if decimal == "," else (".", ",")
-        has_fractions = any(mark in cell for cell in self._filled)
+        # Among fractions that never separate thousands, 3,610 may be a slip for 3.610.
+        fractions = [cell for cell in self._filled if mark in cell]
+        slips = fractions and self._doubtful_marks and not any(other in cell for cell in fractions)
         values = {}
         for cell in self._filled:
             value, otherwise = cells.to_number(cell, mark), cells.to_number(cell, other)
-            if otherwise not in (None, value):
-                if decimal is None and set(cell) & set(self._doubtful_marks):
-                    fault = (
-                        "where the mark could separate decimals or thousands. Pass --decimal . or --decimal ,"
-                    )
-                    raise self._cell_error(cell, fault)
-                # Among fractions, 3,610 is more likely a slip for 3.610 than a whole number.
-                if value is None or (has_fractions and mark not in cell):
-                    raise self._cell_error(cell, f"but the decimal mark is {mark!r} (see --decimal).")
+            if value is None and otherwise is not None:
+                raise self._cell_error(cell, f"but the decimal mark is {mark!r} (see --decimal).")
+            doubtful = (slips and other in cell) or (
+                decimal is None and set(cell) & set(self._doubtful_marks)
+            )
+            if doubtful and otherwise not in (None, value):
+                fault = "where the mark could separate decimals or thousands. Pass --decimal . or --decimal ,"
+                raise self._cell_error(cell, fault)
             if value is None or np.isinf(value):
                 raise self._cell_error(cell, "which is not a finite number.")
             values[cell] = value
@@ -160,6 +161,10 @@ class TextColumn:
 Column = NumberColumn | TextColumn
 
 
+def _key(name: str) -> str:
+    return cells.fold(name.replace("_", " "))
+
+
 @dataclass
 class Table:
     columns: list[Column]
@@ -177,12 +182,12 @@ class Table:
     def _by_folded_name(self) -> dict[str, list[Column]]:
         groups: dict[str, list[Column]] = {}
         for column in self.columns:
-            groups.setdefault(cells.fold(column.name), []).append(column)
+            groups.setdefault(_key(column.name), []).append(column)
         return groups
 
     def __getitem__(self, name: str) -> Column:
-        """The column of that name, in any letter case unless two names differ only in case."""
-        alike = self._by_folded_name.get(cells.fold(name), [])
+        """The column of that name, or else the only one that differs from it just in case or underscores."""
+        alike = self._by_folded_name.get(_key(name), [])
         matches = [column for column in alike if column.name == name] or alike
         if len(matches) == 1:
             return matches[0]
@@ -197,14 +202,12 @@ class Table:
 
     def names_of(self, given: Iterable[str]) -> set[str]:
         """As `name_of`, where an entry may also list several columns with commas."""
-        lists = (
-            [entry] if cells.fold(entry) in self._by_folded_name else entry.split(",") for entry in given
-        )
+        lists = ([entry] if _key(entry) in self._by_folded_name else entry.split(",") for entry in given)
         return {self.name_of(entry.strip()) for entries in lists for entry in entries}
 
     def name_of(self, name_or_position: str) -> str:
         """A column's name, given that or its position: from 0, or from -1 at the end."""
-        if not re.fullmatch(r"-?\d+", name_or_position) or name_or_position in self._by_folded_name:
+        if not re.fullmatch(r"-?\d+", name_or_position) or _key(name_or_position) in self._by_folded_name:
             return self[name_or_position].name
         if not -len(self.columns) <= int(name_or_position) < len(self.columns):
             raise ValueError(

@@ -130,8 +130,10 @@ def test_bad_fitting_input(command, write, content, options, message):
     assert (run.status, run.out) == (2, "") and message in run.err
 
 
-def test_plot(command, write, tmp_path):
-    assert command("fit", write(GROUPS), "--target", "y", "--plot", tmp_path / "coef.png").status == 0
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_plot(command, write, tmp_path, family):
+    options = ["--target", "y", "--family", family, "--plot", tmp_path / "coef.png"]
+    assert command("fit", write(GROUPS), *options).status == 0
     assert (tmp_path / "coef.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -154,3 +154,13 @@ def test_columns_may_differ_in_their_decimal_mark(read):
     table = read('y,x,ticked,z\n0,1.234,"1,2",0.5\n1,2.345,"2,3",1\n')
     assert prepare(table, Specification(target="y", drop=["ticked,-1"])).X.tolist() == [[1.234], [2.345]]
     assert table["ticked"].numbers().tolist() == [1.2, 2.3]
+
+
+def test_thousands_among_fractions_need_proof(read):
+    assert read('x\n0.5\n"3,610"\n', decimal=".")["x"].numbers().tolist() == [0.5, 3610]
+    assert read('x\n"1,000.5"\n"3,610"\n')["x"].numbers().tolist() == [1000.5, 3610]
+
+
+def test_names_match_exactly_before_they_match_loosely(read):
+    table = read("Net Pay,t,T\n1,2,3\n")
+    assert [table[name].name for name in ("net_pay", "t", "T")] == ["Net Pay", "t", "T"]
