@@ -1,4 +1,6 @@
 from . import datasets as datasets
+from . import plots as plots
+from . import textbook as textbook
 from .check import assert_derivatives as assert_derivatives
 from .check import check_derivatives as check_derivatives
 from .core.memory import ProblemTooLargeError as ProblemTooLargeError
