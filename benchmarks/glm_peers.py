@@ -147,7 +147,7 @@ def peers(task: Task) -> dict[str, Fit]:
 def time_to_accuracy(
     fit: Fit, gap: Callable[..., float], limit: float, accuracy: float = ACCURACY
 ) -> float | None:
-    """Warm seconds at the loosest power of ten that is accurate, or `None` if none is within `limit` seconds."""
+    """Warm seconds at the loosest power of ten that is accurate, or `None` past `limit` seconds."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         time.sleep(PAUSE_SECONDS)

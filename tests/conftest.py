@@ -1,6 +1,7 @@
 """Tests run with JAX's x64 flag off, as most users do. Those of float64 JAX arrays ask for `x64`."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -50,3 +51,15 @@ def run_python():
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def assert_lowers_for_cuda():
+    """Check, without a GPU, that a function is a device loop with no host callback and no TF32 product."""
+
+    def check(function, *arguments):
+        text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+        assert "stablehlo.while" in text and "callback" not in text
+        assert all("HIGHEST" in product for product in re.findall(r"stablehlo\.dot_general.*", text))
+
+    return check

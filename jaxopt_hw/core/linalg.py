@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxopt_hw.core.precision import default_platform
+
 CPU_BLOCK_ROWS = 1024
 _GPU_BLOCK_ENTRIES = 1 << 25
 _PANEL_COLUMNS = 125
@@ -69,7 +71,7 @@ def gram(matrix: Array, weights: Array) -> Array:
 
 def block_rows(columns: int) -> int:
     """Rows of one Gram block: few enough to stay in a CPU's cache, or enough to fill a GPU."""
-    return CPU_BLOCK_ROWS if jax.default_backend() == "cpu" else max(_GPU_BLOCK_ENTRIES // columns, 1)
+    return CPU_BLOCK_ROWS if default_platform() == "cpu" else max(_GPU_BLOCK_ENTRIES // columns, 1)
 
 
 def row_blocks(arrays: tuple[Array, ...], whole: bool = False) -> tuple[Callable[[Array], Any], int]:

@@ -32,6 +32,12 @@ def is_tracing() -> bool:
     return get_opaque_trace_state() != _UNTRANSFORMED
 
 
+def default_platform() -> str:
+    """The platform that NumPy input goes to. Unlike `jax.default_backend`, it heeds `jax.default_device`."""
+    device = jax.default_device.value
+    return jax.default_backend() if device is None else getattr(device, "platform", device)
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array that `jax.device_put` shares with the CPU backend in place of copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -22,6 +22,7 @@ from jaxopt_hw.glm.ingest import Problem, build_problem, is_shareable, padded_ro
 from jaxopt_hw.glm.inputs import Data, Names, read_inputs, require_finite_matrix
 from jaxopt_hw.glm.result import Fitted, GLMResult
 from jaxopt_hw.glm.solve import DEFAULT_MAX_ITER, Solution, run_newton, solve_tuned, solve_with
+from jaxopt_hw.glm.wide import wide_route
 from jaxopt_hw.objectives.families import Binomial, family_named
 from jaxopt_hw.objectives.glm import GLMObjective
 
@@ -101,7 +102,8 @@ def fit_quietly(
     model, intercept = family_named(family), bool(intercept)
     data, names = read_inputs(X, y, model, l2, l1, weights, offset, feature_names, n_classes)
     _check_settings(data, model, intercept, firth, method, tol, max_iter, options)
-    _require_room(data, firth)
+    route = wide_route(data) if method == "auto" and not firth else None
+    _require_room(data, firth, wide=route is not None)
 
     def check_matrix() -> None:
         require_finite_matrix(data.X, names)
@@ -119,6 +121,9 @@ def fit_quietly(
         if firth:
             fixed = fixed._replace(may_separate=False)
             solution = Solution(run_newton(fixed, fixed.start, basis, tol, limit), basis)
+        elif route is not None:
+            check_matrix()
+            solution = route(fixed, tol, limit)
         elif method == "auto":
             solution = solve_tuned(fixed, tol, limit, check_matrix)
         else:
@@ -151,11 +156,12 @@ def _check_settings(
         raise ValueError(f"max_iter must not be negative, but it is {max_iter}.")
 
 
-def _require_room(data: Data, firth: bool) -> None:
+def _require_room(data: Data, firth: bool, wide: bool) -> None:
     (rows, columns), classes = data.X.shape, data.y.size // len(data.X)
     on_device = isinstance(data.X, jax.Array)
     copies = 3 if firth else 0 if on_device or is_shareable(data.X) else 1
-    numbers = padded_rows(rows) * (copies * columns + 12 * classes) + 4 * (classes * (columns + 1)) ** 2
+    unknowns = 0 if wide and data.l1 is not None else classes * (min(rows, columns) if wide else columns)
+    numbers = padded_rows(rows) * (copies * columns + 12 * classes) + 4 * unknowns**2
     device = None
     if on_device and not is_tracing():
         device = next(iter(data.X.sharding.addressable_devices))

@@ -70,7 +70,11 @@ def read_inputs(
     features = columns if feature_names is None else tuple(map(str, feature_names))
     if features is not None and len(features) != X.shape[1]:
         raise ValueError(f"There are {len(features)} feature names, but X has {X.shape[1]} columns.")
-    _require_rows("y", np.shape(y) if hasattr(y, "shape") else np.shape(y[:1]) and (len(y),), rows)
+    # Reading the labels already allocates, so this check cannot wait for the full one.
+    if not isinstance(X, jax.Array):
+        copies = 0 if isinstance(X, np.memmap) else X.shape[1]
+        require_memory(8 * rows * (copies + 12), f"A fit of {rows:,} rows and {X.shape[1]:,} columns")
+    _require_rows("y", (len(y),) if isinstance(y, list | tuple) else np.shape(y), rows)
     y, classes = _read_response(y, family, n_classes)
     if weights is not None:
         weights = as_real_array("weights", weights)

@@ -18,10 +18,10 @@ _GOLDEN_RATIO_32 = np.uint32(2654435769)
 class Basis(NamedTuple):
     """Coordinates in which the design is close to orthonormal, so that its Gram matrix loses no digits."""
 
-    transform: Array
+    transform: Any
     """Upper triangular, with a zero row and column for each aliased column."""
-    aliased: Array
-    norms: Array
+    aliased: Any
+    norms: Any
     """Of the design's own columns."""
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from jaxopt_hw.core.driver import Outcome, run
-from jaxopt_hw.core.precision import is_tracing
-from jaxopt_hw.core.result import History
+from jaxopt_hw.core.memory import require_memory
+from jaxopt_hw.core.precision import default_platform, is_tracing
 from jaxopt_hw.core.status import Status
 from jaxopt_hw.glm.basis import find_basis
 from jaxopt_hw.glm.ingest import Problem
@@ -38,9 +38,11 @@ def run_newton(problem: Problem, start: Point, basis: Basis | None, tol: Any, ma
     objective, design = problem.objective, problem.objective.design
     dtype, shape = objective.ridge.dtype, design.X.shape
     on_known_device = isinstance(design.X, jax.Array) and not is_tracing()
-    platform = next(iter(design.X.devices())).platform if on_known_device else jax.default_backend()
+    platform = next(iter(design.X.devices())).platform if on_known_device else default_platform()
     if platform == "cpu" and not (is_tracing() or design.whole):
         objective = dataclasses.replace(objective, design=dataclasses.replace(design, threaded=True))
+    unknowns = len(objective.ridge)
+    require_memory(4 * dtype.itemsize * unknowns**2, f"The Hessian of {unknowns:,} coefficients")
     may_round = basis is None and objective.lasso is None
     strategy = choose_strategy(shape, design.runs, dtype, platform, not design.whole, may_round)
     aim = tol
@@ -84,14 +86,19 @@ def _resume(problem: Problem, quick: Outcome, tol: Any, max_iter: Any) -> Soluti
     # No step moves an aliased variable, so it has to start at zero.
     x = jnp.where(basis.aliased.any(), problem.start.x, quick.solution.x)
     careful = run_newton(problem, Point(x, None), basis, tol, max_iter - quick.nit)
+    return Solution(followed_by(quick, careful), basis)
+
+
+def followed_by(earlier: Outcome, later: Outcome) -> Outcome:
+    """`later`, with the steps of `earlier` counted and recorded before its own."""
 
     def joined(first: Any, second: Any) -> Any:
         if not is_tracing():
             return np.concatenate([first, second[1:]])
-        return jnp.where(jnp.arange(len(first)) <= quick.nit, first, jnp.roll(second, quick.nit))
+        return jnp.where(jnp.arange(len(first)) <= earlier.nit, first, jnp.roll(second, earlier.nit))
 
-    history: History = jax.tree.map(joined, quick.history, careful.history)
-    return Solution(careful._replace(nit=quick.nit + careful.nit, history=history), basis)
+    history = jax.tree.map(joined, earlier.history, later.history)
+    return later._replace(nit=earlier.nit + later.nit, history=history)
 
 
 def solve_with(

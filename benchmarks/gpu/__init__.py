@@ -1,0 +1,1 @@
+"""Checks and timings on an accelerator. Run as `python -m benchmarks.gpu`."""

@@ -1,0 +1,127 @@
+"""What `fit_glm` accepts and refuses, and what its result keeps."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import jaxopt_hw as jh
+from benchmarks.problems import dataset
+from jaxopt_hw.glm.ingest import padded_rows
+
+X, Y = dataset(300, 4)
+ONES = np.ones(300)
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"X": changed(X, (17, 2), np.nan)}, "X must be finite, but it is NaN at row 17, column 2"),
+        ({"X": changed(X, (299, 0), -np.inf), "l1": 1}, "-infinity at row 299, column 0"),
+        ({"X": changed(X, (3, 1), np.inf), "weights": changed(ONES, 3, 0)}, "row 3, column 1"),
+        ({"X": changed(X, (3, 1), np.nan), "firth": True}, "row 3, column 1"),
+        ({"X": pd.DataFrame(changed(X, (3, 1), np.nan), columns=list("abcd"))}, r"column 1 \('b'\)"),
+        ({"X": pd.DataFrame({"a": ["x"] * 300})}, "Column 'a' of X has type"),
+        ({"X": X[:, 0]}, "2-dimensional"),
+        ({"X": X + 0j}, "complex"),
+        ({"X": X[:0], "y": Y[:0]}, "no rows"),
+        ({"X": X[:, :0], "intercept": False}, "nothing to fit"),
+        ({"y": Y[:-1]}, r"300 rows, so y must have shape \(300,\)"),
+        ({"y": None}, "y must have shape"),
+        ({"y": ONES}, "one class only"),
+        ({"y": np.arange(300) % 3}, "two classes.*multinomial"),
+        ({"y": changed(Y, 5, np.nan)}, "NaN at row 5"),
+        ({"y": changed(Y, 5, 0.5)}, "fractions.*row 5"),
+        ({"y": ["a", "b", float("nan")] * 100}, "no label.*row 2"),
+        ({"y": -Y, "family": "poisson"}, "non-negative"),
+        ({"family": "gamma"}, "positive"),
+        ({"family": "probit"}, "family must be one of"),
+        ({"weights": changed(ONES, 8, -1)}, "weights must be finite and non-negative, but it is -1 at row 8"),
+        ({"weights": ONES[1:]}, "weights must have shape"),
+        ({"weights": 0 * ONES}, "All weights are zero"),
+        ({"weights": Y}, "one class only"),
+        ({"offset": changed(ONES, 2, np.inf)}, "offset must be finite"),
+        ({"l2": -1}, "l2 must be finite and non-negative"),
+        ({"l1": np.nan}, "l1 must be finite"),
+        ({"l2": 1, "firth": True}, "penalty of its own"),
+        ({"l1": 1, "method": "gd"}, "method='auto'"),
+        ({"tol": 0}, "tol"),
+    ],
+)
+def test_bad_input_names_its_cause(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jh.fit_glm(**{"X": X, "y": Y} | arguments)
+
+
+@pytest.mark.parametrize("shape", [(10**6, 10**6), (10**10, 10)])
+def test_a_problem_too_large_for_memory_is_refused_with_its_size(shape):
+    with pytest.raises(jh.ProblemTooLargeError, match=r"needs about [\d,.]+ GB"):
+        jh.fit_glm(np.broadcast_to(1.0, shape), np.broadcast_to(1.0, shape[:1]))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.asfortranarray, pd.DataFrame, sparse.csr_array, np.float32, np.int64, lambda A: A[::-1][::-1]],
+)
+def test_any_container_gives_the_same_fit_and_is_not_modified(convert):
+    whole_numbers = np.round(10 * X)
+    whole_numbers.flags.writeable = False
+    np.testing.assert_array_equal(
+        jh.fit_glm(convert(whole_numbers), Y).coef, jh.fit_glm(whole_numbers, Y).coef
+    )
+
+
+def test_a_memory_mapped_file_is_not_copied(tmp_path):
+    np.save(tmp_path / "X.npy", big := np.tile(X, (40, 1)))
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    fit = jh.fit_glm(mapped, np.tile(Y, 40))
+    np.testing.assert_allclose(fit.coef, jh.fit_glm(big, np.tile(Y, 40)).coef, rtol=1e-8)
+    stored = fit._fitted.objective.design.X
+    assert stored.device.platform != "cpu" or stored.unsafe_buffer_pointer() == mapped.ctypes.data
+
+
+def test_prediction_matches_columns_by_name():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    fit = jh.fit_glm(frame, Y)
+    np.testing.assert_allclose(fit.predict(frame[list("dcab")]), fit.predict(X), rtol=1e-14)
+    for bad, message in [(frame[list("abc")], "lacks.*'d'"), (X[:, :3], "4 columns"), (X * np.nan, "row 0")]:
+        with pytest.raises(ValueError, match=message):
+            fit.predict(bad)
+
+
+def test_inference_does_not_see_later_changes_to_the_data():
+    copy = X.copy()
+    fit = jh.fit_glm(copy, Y)
+    copy[:] = 0
+    np.testing.assert_array_equal(fit.stderr, jh.fit_glm(X, Y).stderr)
+
+
+def test_a_pickle_keeps_the_inference_and_not_the_data():
+    fit = jh.fit_glm(X, Y)
+    stored = pickle.dumps(fit)
+    assert len(stored) < X.nbytes / 2
+    assert pickle.loads(stored).summary() == fit.summary()
+
+
+def test_threads_give_the_same_answers():
+    def fit(l2):
+        return jh.fit_glm(X, Y, l2=l2).coef
+
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(fit, range(40))), list(map(fit, range(40))))
+
+
+def test_row_counts_within_a_tenth_share_three_sizes_at_most():
+    for rows in np.geomspace(10, 1e7, 200):
+        counts = np.linspace(0.9 * rows, 1.1 * rows, 20).astype(int)
+        sizes = np.array([padded_rows(count) for count in counts])
+        assert len(set(sizes)) <= 3 and (sizes >= counts).all()
