@@ -21,6 +21,8 @@ _LIBRARIES = frozenset({"jax", "jaxlib", "numpy", "scipy", "optax", "math", "bui
 _STATELESS_MODULES = _LIBRARIES | {"functools", "itertools", "operator", "_operator"}
 _PLAIN = frozenset({int, bool, str, bytes, range, type(None), type(...)})
 _JITTED = type(jax.jit(abs))
+_ACCESS_METHODS = ("__call__", "__getitem__", "__getattr__")
+_NAMED_TUPLE_MEMBERS = ("_make", "_replace", "_asdict", "_fields", "_field_defaults")
 _DYNAMIC_LOOKUPS = frozenset({"eval", "exec", "globals", "open", "input", "__import__"})
 
 
@@ -74,7 +76,8 @@ class _Walk:
 
     def _contents(self, value: Any, kind: type) -> Hashable:
         if kind is FunctionType:
-            return value if _package(value) in _LIBRARIES and not value.__closure__ else self._function(value)
+            is_nested = value.__closure__ or "<locals>" in value.__qualname__
+            return value if _package(value) in _LIBRARIES and not is_nested else self._function(value)
         if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
             self._count_bytes(value.nbytes)
             return value.dtype, value.shape, value.tobytes()
@@ -94,6 +97,8 @@ class _Walk:
             return _Identity(value)
         if isinstance(value, type | BuiltinFunctionType) and _package(value) in _STATELESS_MODULES:
             return value
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return self._named_tuple(value, kind)
         return self._instance(value, kind)
 
     def _function(self, function: FunctionType) -> Hashable:
@@ -117,18 +122,25 @@ class _Walk:
             _package(cls) in sys.stdlib_module_names or "__slots__" in vars(cls) for cls in classes
         ):
             raise _OpaqueError
-        members = tuple(
-            member
-            for cls in classes
-            for name, member in vars(cls).items()
-            if not name.startswith("__") or name in ("__call__", "__getitem__", "__getattr__")
-        )
-        return self.key((vars(value), members))
+        return self.key((vars(value), _members(classes)))
+
+    def _named_tuple(self, value: Any, kind: type) -> Hashable:
+        members = _members(kind.__mro__[:-2], skipped=(*value._fields, *_NAMED_TUPLE_MEMBERS))
+        return self.key((tuple(value), getattr(value, "__dict__", None), members))
 
     def _count_bytes(self, size: int) -> None:
         self._bytes += size
         if self._bytes > _MOST_BYTES:
             raise _OpaqueError
+
+
+def _members(classes: tuple[type, ...], skipped: tuple[str, ...] = ()) -> tuple[Any, ...]:
+    return tuple(
+        member
+        for cls in classes
+        for name, member in vars(cls).items()
+        if name not in skipped and (not name.startswith("__") or name in _ACCESS_METHODS)
+    )
 
 
 def _package(value: Any) -> str:

@@ -22,8 +22,17 @@ class Iteration(NamedTuple):
     squared_residual: Array
     steps: Array
     bent: Array
-    """Whether `direction` has no positive curvature, which ends the iteration."""
+    """Whether `direction` has too little curvature, which ends the iteration."""
     converged: Array
+
+
+class _Turn(NamedTuple):
+    stage: Array
+    budget: Array
+    direction: Array
+    shift: Array
+    downhill: Array
+    solved: Array
 
 
 def hessian_operator(objective: Objective, point: Point) -> Callable[[Array], Array]:
@@ -33,7 +42,7 @@ def hessian_operator(objective: Objective, point: Point) -> Callable[[Array], Ar
 
 
 def conjugate_gradient(
-    product: Callable[[Array], Array], rhs: Array, reduction: Any, budget: Any
+    product: Callable[[Array], Array], rhs: Array, reduction: Any, budget: Any, least_curvature: Any = 0
 ) -> Iteration:
     """Solve `product(solution) = rhs` to a relative residual of `reduction`, within `budget` steps."""
     # A unit right-hand side keeps its square from underflowing.
@@ -44,7 +53,7 @@ def conjugate_gradient(
     def iterate(last: Iteration) -> Iteration:
         image = product(last.direction)
         curvature = jnp.sum(last.direction * image)
-        bent = ~(curvature > 0)
+        bent = ~(curvature > least_curvature * jnp.sum(last.direction**2))
         step = last.squared_residual / curvature
         residual = last.residual - step * image
         squared = jnp.sum(residual * residual)
@@ -68,29 +77,33 @@ def iterative_newton_step(
     image = product(noise)
     stiffness = jnp.maximum(jnp.abs(image).mean(), jnp.finfo(dtype).tiny / jnp.finfo(dtype).eps)
     singular = singular_shift(dtype)
+    rounding = 16 * jnp.finfo(dtype).eps * stiffness
     unshifted, shifted, searching, finished = map(np.int32, range(4))
 
     # The stages are turns of one loop, so that the product is compiled once.
-    def turn(last: tuple[Array, Array, NewtonStep]) -> tuple[Array, Array, NewtonStep]:
-        stage, allowed, step = last
-        shift = jnp.where(stage == unshifted, 0, singular).astype(dtype)
-        rhs = jnp.where(stage == searching, noise, -gradient)
-        run = conjugate_gradient(lambda v: product(v) + shift * stiffness * v, rhs, _REDUCTION, allowed)
-        indefinite = run.bent & (stage != unshifted)
-        direction = jnp.where(run.bent & (run.steps == 1), -gradient / stiffness, run.solution)
-        step = step._replace(
-            direction=jnp.where(stage == searching, step.direction, direction),
-            shift=jnp.where(indefinite, 1, jnp.where(stage == searching, step.shift, shift)),
-            downhill=run.direction,
-            solved=jnp.where(stage == searching, step.solved, run.converged | indefinite),
+    def turn(last: _Turn) -> _Turn:
+        is_search = last.stage == searching
+        shift = jnp.where(last.stage == unshifted, 0, singular).astype(dtype)
+        rhs = jnp.where(is_search, noise, -gradient)
+        run = conjugate_gradient(
+            lambda v: product(v) + shift * stiffness * v, rhs, _REDUCTION, last.budget, rounding
         )
-        retry = run.bent & (stage == unshifted)
-        done = (stage == searching) | ~run.converged
-        allowed = jnp.where(retry, budget, jnp.maximum(run.steps // 2, _LEAST_SADDLE_STEPS))
-        return jnp.where(retry, shifted, jnp.where(done, finished, searching)), allowed, step
+        retry = run.bent & (last.stage == unshifted)
+        indefinite = run.bent & ~retry
+        direction = jnp.where(run.bent & (run.steps == 1), -gradient / stiffness, run.solution)
+        return _Turn(
+            stage=jnp.where(retry, shifted, jnp.where(is_search | ~run.converged, finished, searching)),
+            budget=jnp.where(retry, budget, jnp.maximum(run.steps // 2, _LEAST_SADDLE_STEPS)),
+            direction=jnp.where(is_search, last.direction, direction),
+            shift=jnp.where(indefinite, 1, jnp.where(is_search, last.shift, shift)),
+            downhill=run.direction,
+            solved=is_search | indefinite,
+        )
 
+    stage = jnp.where(least_shift > 0, shifted, unshifted)
+    start = _Turn(stage, budget, gradient, jnp.zeros((), dtype), noise, jnp.bool_(False))
+    last = lax.while_loop(lambda last: last.stage != finished, turn, start)
     flat = (image == 0) & (gradient == 0)
-    diagonal = jnp.where(flat, 0, jnp.minimum(jnp.abs(image), stiffness))
-    blank = NewtonStep(gradient, jnp.zeros((), dtype), noise, diagonal, flat, jnp.bool_(False))
-    start = jnp.where(least_shift > 0, shifted, unshifted), budget, blank
-    return lax.while_loop(lambda last: last[0] != finished, turn, start)[2]
+    diagonal = jnp.minimum(jnp.abs(image), stiffness)
+    softest = jnp.where(last.shift > singular, last.downhill, last.direction)
+    return NewtonStep(last.direction, last.shift, lambda _: softest, diagonal, flat, last.solved)

@@ -129,7 +129,7 @@ class Descent:
         if isinstance(method, DampedNewton) and self.tolerances.tol is not None:
             optimal &= newton_decrement <= tol
         # The Newton step is at hand, and squares the error.
-        polish = optimal & advised & (finding.excess > tol) & ~stalled & ~settled
+        polish = optimal & advised & finding.unique & (finding.excess > tol) & ~stalled & ~settled
         if self.tolerances.gtol is not None:
             optimal, polish = norm <= self.tolerances.gtol, jnp.bool_(False)
         hopeless = (progress.strikes >= _MOST_STRIKES) | settled

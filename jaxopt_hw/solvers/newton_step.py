@@ -11,7 +11,8 @@ from jax import Array, lax
 from jaxopt_hw.core.linalg import Cholesky, cholesky, matmul
 
 _LARGEST_LOOP_FACTOR = 32
-_INVERSE_ITERATIONS = 30
+_INVERSE_ITERATIONS = 100
+_CLEARLY_INDEFINITE = 1e-4
 
 
 class NewtonStep(NamedTuple):
@@ -21,8 +22,8 @@ class NewtonStep(NamedTuple):
     """−(H + shift·D)⁻¹g, where D is `diagonal`."""
     shift: Array
     """0 if H is positive definite, `singular_shift` if it is singular, and more if it is indefinite."""
-    downhill: Array
-    """If H is indefinite, a direction of negative curvature."""
+    softest: Callable[[Array], Array]
+    """Given `True`, finds a direction of little curvature: negative, if H is indefinite."""
     diagonal: Array
     """The size of the curvature along each axis."""
     flat: Array
@@ -52,6 +53,14 @@ class Factor(NamedTuple):
     shift: Array
 
 
+class _Attempt(NamedTuple):
+    factor: Any
+    shift: Array
+    next_shift: Array
+    definite: Array
+    done: Array
+
+
 def dense_newton_step(hessian: Array, gradient: Array, x: Array, least_shift: Any) -> NewtonStep:
     hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
     diagonal = diagonal_of(hessian)
@@ -61,15 +70,20 @@ def dense_newton_step(hessian: Array, gradient: Array, x: Array, least_shift: An
     diagonal = jnp.where(diagonal > 0, diagonal, jnp.where(flat, 1, stand_in))
     solve, shift = shifted_factor(hessian + jnp.diag(flat.astype(x.dtype)), diagonal, least_shift)
 
-    def sharpen(_: Any, vector: Array) -> Array:
-        vector = solve(diagonal * vector)
-        return vector / jnp.abs(vector).max()
+    def softest(wanted: Array) -> Array:
+        indefinite = shift > singular_shift(x.dtype)
+        metric = jnp.where(indefinite, diagonal, jnp.where(flat, 0, 1))
 
-    # Inverse iteration finds the most negative curvature. It usually runs zero times.
-    count = jnp.where(shift > singular_shift(x.dtype), np.int32(_INVERSE_ITERATIONS), np.int32(0))
-    downhill = lax.fori_loop(np.int32(0), count, sharpen, scrambled(x) * lax.rsqrt(diagonal))
+        def inverse_iteration(_: Any, vector: Array) -> Array:
+            vector = solve(metric * vector)
+            return vector / jnp.abs(vector).max()
+
+        count = jnp.where(wanted, jnp.where(indefinite, _INVERSE_ITERATIONS, 2), 0).astype(np.int32)
+        start = scrambled(x) * jnp.where(indefinite, lax.rsqrt(diagonal), 1)
+        return lax.fori_loop(np.int32(0), count, inverse_iteration, start)
+
     direction = -solve(gradient)
-    return NewtonStep(direction, shift, downhill, jnp.where(flat, 0, diagonal), flat, jnp.bool_(True))
+    return NewtonStep(direction, shift, softest, jnp.where(flat, 0, diagonal), flat, jnp.bool_(True))
 
 
 def shifted_factor(hessian: Array, diagonal: Array, least_shift: Any) -> Factor:
@@ -80,22 +94,25 @@ def shifted_factor(hessian: Array, diagonal: Array, least_shift: Any) -> Factor:
     in_loop = size <= _LARGEST_LOOP_FACTOR and jax.default_backend() == "cpu"
     singular = singular_shift(dtype)
 
-    def attempt(last: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
-        shift = last[2]
+    def attempt(last: _Attempt) -> _Attempt:
+        shift = last.next_shift
         shifted = scaled + shift * jnp.eye(size, dtype=dtype)
         if in_loop:
             factor, pivots = _inverse_cholesky(shifted)
         else:
             factor = cholesky(shifted)
-            pivots = factor.pivots * jnp.diagonal(shifted)
+            pivots = factor.pivots * diagonal_of(shifted)
         definite = (pivots > 16 * jnp.finfo(dtype).eps + shift / 8).all()
-        following = jnp.where(shift == 0, singular, shift * jnp.where(shift < 1e-4, 16, 4).astype(dtype))
-        return factor, shift, following, definite | ~jnp.isfinite(following)
+        # A shift that barely suffices gives wild steps, so a large one climbs one more rung.
+        large = shift > max(_CLEARLY_INDEFINITE, singular)
+        next_shift = jnp.where(shift == 0, singular, jnp.where(large, 3 * shift, 32 * shift))
+        done = (definite & (last.definite | ~large)) | ~jnp.isfinite(next_shift)
+        return _Attempt(factor, shift, next_shift, definite, done)
 
     blank = jnp.zeros_like(scaled) if in_loop else Cholesky(jnp.zeros_like(scaled), scale)
-    first = jnp.asarray(least_shift, dtype)
-    factor, shift, _, _ = lax.while_loop(
-        lambda last: ~last[3], attempt, (blank, first, first, jnp.bool_(False))
+    first, no = jnp.asarray(least_shift, dtype), jnp.bool_(False)
+    factor, shift, *_ = lax.while_loop(
+        lambda last: ~last.done, attempt, _Attempt(blank, first, first, no, no)
     )
 
     def solve(rhs: Array) -> Array:

@@ -1,0 +1,130 @@
+"""Calls share compiled programs, yet never a stale value."""
+
+import dataclasses
+import functools
+import gc
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxopt_hw as jh
+from jaxopt_hw.core.driver import _loop_for
+
+TARGET = 2.5
+settings = types.ModuleType("settings")
+
+
+def distance(x, target):
+    return jnp.sum((x - target) ** 2)
+
+
+def read_global():
+    return TARGET
+
+
+@dataclasses.dataclass
+class Model:
+    target: float
+    shared = 0.0
+
+    def loss(self, x):
+        return distance(x, self.target + self.shared)
+
+
+class Record(NamedTuple):
+    targets: np.ndarray
+
+    def loss(self, x):
+        return distance(x, self.targets + read_global())
+
+
+def assert_follows(fun, change):
+    for target in (2.5, -4.25, 2.5):
+        change(target)
+        np.testing.assert_allclose(jh.minimize(fun, np.zeros(3)).x, target)
+
+
+def test_a_global_that_a_helper_reads(monkeypatch):
+    assert_follows(
+        lambda x: distance(x, read_global()), lambda v: monkeypatch.setitem(globals(), "TARGET", v)
+    )
+
+
+def test_a_module_attribute():
+    assert_follows(lambda x: distance(x, settings.target), lambda v: setattr(settings, "target", v))
+
+
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_an_array_that_changes_in_place(size):
+    targets = np.zeros(size)
+    assert_follows(lambda x: distance(x, targets[-3:].mean()), lambda v: targets[-3:].fill(v))
+    assert_follows(functools.partial(distance, target=targets[-3:]), targets.fill)
+
+
+def test_containers_and_objects(monkeypatch):
+    table, model = {"row": [0.0]}, Model(0.0)
+    assert_follows(lambda x: distance(x, table["row"][0]), lambda v: table["row"].__setitem__(0, v))
+    assert_follows(model.loss, lambda v: setattr(model, "target", v))
+    assert_follows(Model(0.0).loss, lambda v: monkeypatch.setattr(Model, "shared", v))
+
+
+def test_named_tuples(monkeypatch):
+    record = Record(np.zeros(3))
+    assert_follows(record.loss, lambda v: monkeypatch.setitem(globals(), "TARGET", v))
+    assert_follows(record.loss, lambda v: record.targets.fill(v - TARGET))
+
+
+def test_jitted_functions_that_differ_only_in_their_data():
+    for target in (1.5, 4.0):
+        fun = jax.jit(functools.partial(distance, target=np.full(3, target)))
+        np.testing.assert_allclose(jh.minimize(fun, np.zeros(3)).x, target)
+
+
+def test_new_values_and_new_lambdas_do_not_recompile():
+    def solve(number):
+        weights = np.full(3, number / 7)
+        return jh.minimize(
+            lambda x, y: distance(x, y * weights + number), np.full(3, number), (number / 3,)
+        ).x
+
+    solve(5)
+    programs = _loop_for.cache_info().misses
+    for number in range(6, 20):
+        np.testing.assert_allclose(solve(number), number + number**2 / 21)
+    assert _loop_for.cache_info().misses == programs
+
+
+def test_an_equal_optimiser_does_not_recompile():
+    jh.minimize(distance, np.zeros(3), (2.0,), optax.sgd(0.25))
+    programs = _loop_for.cache_info().misses
+    assert jh.minimize(distance, np.zeros(3), (2.0,), optax.sgd(0.25)).history.fun[1] == 3
+    assert _loop_for.cache_info().misses == programs
+    assert jh.minimize(distance, np.zeros(3), (2.0,), optax.sgd(0.5)).history.fun[1] == 0
+
+
+def test_calls_leave_nothing_behind():
+    def blocks_after(calls):
+        for call in range(calls):
+            jh.minimize(lambda x, target: distance(x, target), np.zeros(3), (call / 7,))
+        gc.collect()
+        return sys.getallocatedblocks(), len(jax.live_arrays())
+
+    before, after = blocks_after(100), blocks_after(2000)
+    assert after[0] - before[0] < 500
+    assert after[1] <= before[1]
+
+
+def test_threads_get_their_own_answers():
+    def solve(target):
+        return jh.minimize(lambda x: distance(x, target), np.zeros(3)).x[0]
+
+    targets = np.linspace(2, 3, 20).tolist() * 3
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose(list(pool.map(solve, targets)), targets)
