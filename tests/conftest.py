@@ -1,13 +1,17 @@
 """Tests run with JAX's x64 flag off, as most users do. Those of float64 JAX arrays ask for `x64`."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import pytest
+
+from jaxopt_hw.cli.main import main
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 
@@ -63,3 +67,26 @@ def assert_lowers_for_cuda():
         assert all("HIGHEST" in product for product in re.findall(r"stablehlo\.dot_general.*", text))
 
     return check
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run `jaxopt-hw` in this process."""
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+
+    def run(*arguments):
+        status = main(list(map(str, arguments)))
+        return Run(status, *capsys.readouterr())
+
+    return run
