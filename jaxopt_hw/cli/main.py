@@ -15,6 +15,8 @@ from jaxopt_hw.core.status import ConvergenceWarning
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> exit status`. They import
 # NumPy, JAX and the solvers inside `run`, so that --help answers at once.
 COMMANDS: dict[str, str] = {
+    "demo": "Fit the WDBC data, or run an experiment.",
+    "check": "Check the derivatives of a function, or of the built-in objectives.",
     "fit": "Fit a generalised linear model to a data file.",
     "predict": "Predict the rows of a data file from a saved model.",
 }
