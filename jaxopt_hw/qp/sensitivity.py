@@ -1,0 +1,75 @@
+"""Derivatives of a solution, by the implicit function theorem on its active set."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxopt_hw.core.implicit import differentiable_if, differentiable_root
+from jaxopt_hw.qp import kkt
+from jaxopt_hw.qp.interior_point import Solution
+from jaxopt_hw.qp.program import Program, largest
+from jaxopt_hw.qp.scaling import equilibrate
+
+_Pair = tuple[Array, Array]
+
+
+class _Face(NamedTuple):
+    program: Program
+    side: Array
+
+
+def with_derivatives(program: Program, solution: Solution, solved: Array) -> Solution:
+    """`solution`, found with no gradient, as a function of `program`."""
+    # An equality holds at both limits, and the one that resists takes the derivative.
+    side = jnp.where(program.is_equality & (solution.y < 0), -1, solution.side)
+    face = _Face(program, side)
+    x, y = differentiable_root(_conditions, _solve_conditions, face, (solution.x, solution.y), solved)
+    value = differentiable_if(solved, _optimal_value(face, x, y, solution.value))
+    return solution._replace(x=x, y=y, Gx=program.constrained(x), value=value)
+
+
+def _linear_part(face: _Face, root: _Pair) -> _Pair:
+    (program, side), (x, y) = face, root
+    stationarity = program.curved(x) + program.combined(jnp.where(side != 0, y, 0))
+    return stationarity, jnp.where(side != 0, program.constrained(x), -y)
+
+
+def _conditions(face: _Face, root: _Pair) -> _Pair:
+    stationarity, held = _linear_part(face, root)
+    return stationarity + face.program.q, held - face.program.limit(face.side)
+
+
+def _solve_conditions(face: _Face, root: _Pair, rhs: _Pair) -> _Pair:
+    """NaN where the system has no solution, which is where the derivative does not exist."""
+    program, active = lax.stop_gradient(face.program), face.side != 0
+    units, eps = equilibrate(program), float(jnp.finfo(program.A.dtype).eps)
+    system = kkt.active_set_system(program, active, units.primal, units.dual)
+    solve = kkt.factor(program, system, kkt.smaller_form(program), 16 * eps)
+
+    def inverse(_: object, rhs: _Pair) -> _Pair:
+        f, g = rhs[0], jnp.where(active, rhs[1], 0)
+        size = jnp.maximum(largest(f * program.split(units.primal)[1]), largest(g * units.dual))
+        dx, dy, error = solve(f, g, 16 * eps * size)
+        exists = error <= eps**0.3 * size
+        return jnp.where(exists, dx, jnp.nan), jnp.where(exists, jnp.where(active, dy, -rhs[1]), jnp.nan)
+
+    return lax.custom_linear_solve(lambda root: _linear_part(face, root), rhs, inverse, symmetric=True)
+
+
+@jax.custom_jvp
+def _optimal_value(face: _Face, x: Array, y: Array, value: Array) -> Array:
+    return value
+
+
+@_optimal_value.defjvp
+def _envelope(primals: tuple, tangents: tuple) -> _Pair:
+    """The value changes as the Lagrangian does at fixed x and y, even where these are not unique."""
+    (program, side), x, y, _ = primals
+
+    def lagrangian(program: Program) -> Array:
+        held = jnp.where(side != 0, y, 0) * (program.constrained(x) - program.limit(side))
+        return jnp.sum(x * (program.curved(x) / 2 + program.q)) + held.sum()
+
+    return _optimal_value(*primals), jax.jvp(lagrangian, (program,), (tangents[0].program,))[1]

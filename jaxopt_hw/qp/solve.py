@@ -1,0 +1,114 @@
+"""Runs the interior-point method on a program, on concrete input or under a transformation."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import sequential_vmap
+
+from jaxopt_hw.core.driver import Outcome, run
+from jaxopt_hw.core.precision import Precision, default_platform, is_tracing
+from jaxopt_hw.core.result import History
+from jaxopt_hw.core.status import Status
+from jaxopt_hw.core.threads import single_blas_thread
+from jaxopt_hw.qp import kkt
+from jaxopt_hw.qp.interior_point import InteriorPoint
+from jaxopt_hw.qp.program import Program
+from jaxopt_hw.qp.sensitivity import with_derivatives
+
+_MAX_ITER = 300
+_LARGEST_PIVOTED = 6000
+_FLOPS = 2e10
+
+
+class Answer(NamedTuple):
+    """A solve without its padding. What the status does not provide is NaN."""
+
+    x: Any
+    Ax: Any
+    y: Any
+    """The multipliers of the rows, and `z` those of the bounds."""
+    z: Any
+    shared: dict[str, Any]
+    """The fields of every `ProgramResult`."""
+
+
+def solve(program: Program, rows: int, columns: int, precision: Precision, tol: Any, max_iter: Any) -> Answer:
+    """Solve `program`, of which the first `rows` rows and `columns` variables are the user's."""
+    tol, max_iter = _settings(precision, tol, max_iter)
+    if is_tracing():
+        solution, status, nit, history = _solve_traced(program, tol, max_iter, default_platform() == "cpu")
+    else:
+        solution, status, nit, history = _solve_concrete(program, tol, max_iter, precision.host)
+    xp: Any = np if precision.host else jnp
+    x, Gx, y, value = solution.x[:columns], solution.Gx[:rows], solution.y, solution.value
+    y, z = y[:rows], y[len(program.A) :][:columns]
+    shared = {"status": status, "nit": nit, "history": history, "fun": value, "farkas": None, "ray": None}
+    if status is Status.OPTIMAL:
+        return Answer(x, Gx, y, z, shared)
+
+    def only_if(condition: Any, array: Any) -> Any:
+        # A product, where a selection would turn the NaN derivative of a failed solve into 0.
+        return array * xp.where(condition, 1, np.nan).astype(array.dtype)
+
+    infeasible, unbounded = status == Status.INFEASIBLE.value, status == Status.UNBOUNDED.value
+    has_point = xp.logical_not(infeasible) & (status < Status.NONCONVEX.value)
+    extreme = xp.where(infeasible, np.inf, xp.where(unbounded, -np.inf, xp.where(has_point, 0, np.nan)))
+    shared["fun"] = value + extreme.astype(value.dtype)
+    if is_tracing() or (infeasible and solution.y.any()):
+        shared["farkas"] = only_if(infeasible, xp.concatenate([y, z]))
+    if is_tracing() or unbounded:
+        shared["ray"] = only_if(unbounded, solution.ray[:columns])
+    y, z = (only_if(has_point & xp.logical_not(unbounded), part) for part in (y, z))
+    return Answer(only_if(has_point, x), only_if(has_point, Gx), y, z, shared)
+
+
+def _settings(precision: Precision, tol: Any, max_iter: Any) -> tuple[Any, Any]:
+    if tol is None:
+        tol = 1e-8 if precision.dtype == np.float64 else 1e-4
+    if not isinstance(tol, jax.Array) and not 0 < tol < 1:
+        raise ValueError(f"tol must lie between 0 and 1, but it is {tol}.")
+    if max_iter is None:
+        max_iter = _MAX_ITER
+    if not isinstance(max_iter, jax.Array) and (not max_iter >= 0 or max_iter % 1):
+        raise ValueError(f"max_iter must be a whole number that is not negative, but it is {max_iter}.")
+    return precision.put(tol), max_iter
+
+
+def _method(program: Program, tol: Any, form: kkt.Form) -> InteriorPoint:
+    # An extra corrector costs a few passes over A, and pays where a factorisation costs many.
+    return InteriorPoint(tol=tol, form=form, correctors=0 if min(program.A.shape) <= 64 else 2)
+
+
+def _solve_concrete(program: Program, tol: Any, max_iter: int, host: bool) -> Outcome:
+    def attempt(form: kkt.Form, steps: int, flops: float) -> Outcome:
+        seconds = 1e-4 + flops / _FLOPS
+        return run(_method(program, tol, form), program, None, steps, step_seconds=seconds, host=host)
+
+    (rows, columns), form = program.A.shape, kkt.smaller_form(program)
+    order = rows if form == "rows" else columns
+    with single_blas_thread():
+        first = attempt(form, max_iter, order * (rows * columns + order**2))
+    if first.status is not Status.STALLED or rows + columns > _LARGEST_PIVOTED:
+        return first
+    second = attempt("pivoted", max_iter - first.nit, (rows + columns) ** 3)
+    if second.status in (Status.STALLED, Status.MAX_ITER, Status.NONFINITE):
+        return first
+    columns_of = (
+        (name, np.concatenate([old, second.history[name][1:]])) for name, old in first.history.items()
+    )
+    return second._replace(nit=first.nit + second.nit, history=History(columns_of))
+
+
+@partial(jax.jit, static_argnames="in_turn")
+def _solve_traced(program: Program, tol: Any, max_iter: Any, in_turn: bool) -> Outcome:
+    def iterate(program: Program, tol: Any, max_iter: Any) -> Outcome:
+        return run(_method(program, tol, kkt.smaller_form(program)), program, None, max_iter)
+
+    # On a CPU each problem of a batch is best solved alone: it stays in cache, and stops when it is done.
+    outcome = (sequential_vmap(iterate) if in_turn else iterate)(*lax.stop_gradient((program, tol)), max_iter)
+    solved = outcome.status == Status.OPTIMAL.value
+    return outcome._replace(solution=with_derivatives(program, outcome.solution, solved))
