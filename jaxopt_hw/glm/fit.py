@@ -20,6 +20,7 @@ from jaxopt_hw.glm.derivatives import differentiable_estimate
 from jaxopt_hw.glm.firth import FirthObjective
 from jaxopt_hw.glm.ingest import Problem, build_problem, is_shareable, padded_rows
 from jaxopt_hw.glm.inputs import Data, Names, read_inputs, require_finite_matrix
+from jaxopt_hw.glm.metric import Basis
 from jaxopt_hw.glm.result import Fitted, GLMResult
 from jaxopt_hw.glm.solve import DEFAULT_MAX_ITER, Solution, run_newton, solve_tuned, solve_with
 from jaxopt_hw.glm.wide import wide_route
@@ -57,7 +58,7 @@ def fit_glm(
         offset: Added to each row's margin, such as log(exposure). (rows, classes) for a multinomial model.
         firth: Use Firth's bias reduction, which is finite even for separated binomial data.
         method: "auto" for the tuned solver, or any method of `minimize`, which also takes the `options`.
-        tol: The relative duality gap that earns `OPTIMAL`: 1e-9, or 1e-6 in float32.
+        tol: The relative duality gap that earns `OPTIMAL`: 1e-8, or 1e-6 in float32.
         max_iter: The iteration limit.
         feature_names: Names for messages and the summary. A data frame brings its own.
         n_classes: For multinomial labels 0, 1, ... that are traced, how many classes there are.
@@ -101,9 +102,9 @@ def fit_quietly(
     """`fit_glm` without its warning."""
     model, intercept = family_named(family), bool(intercept)
     data, names = read_inputs(X, y, model, l2, l1, weights, offset, feature_names, n_classes)
-    _check_settings(data, model, intercept, firth, method, tol, max_iter, options)
+    check_settings(data, model, intercept, firth, method, tol, max_iter, options)
     route = wide_route(data) if method == "auto" and not firth else None
-    _require_room(data, firth, wide=route is not None)
+    require_room(data, firth, wide=route is not None)
 
     def check_matrix() -> None:
         require_finite_matrix(data.X, names)
@@ -113,9 +114,9 @@ def fit_quietly(
         if firth:
             if not is_tracing():
                 check_matrix()
-            basis = find_basis(_constant(problem.objective))
+            basis = find_basis(held_constant(problem.objective))
             problem = problem._replace(objective=FirthObjective(**vars(problem.objective), basis=basis))
-        fixed, limit = _constant(problem), DEFAULT_MAX_ITER if max_iter is None else max_iter
+        fixed, limit = held_constant(problem), DEFAULT_MAX_ITER if max_iter is None else max_iter
         if is_tracing():
             limit = jnp.where(problem.valid, limit, 0)
         if firth:
@@ -133,11 +134,11 @@ def fit_quietly(
         )
 
 
-def _constant(tree: Any) -> Any:
+def held_constant(tree: Any) -> Any:
     return lax.stop_gradient(tree) if is_tracing() else tree
 
 
-def _check_settings(
+def check_settings(
     data: Data, family: Any, intercept: bool, firth: bool, method: Any, tol: Any, max_iter: Any, options: dict
 ) -> None:
     if data.X.shape[1] == 0 and not intercept:
@@ -156,7 +157,7 @@ def _check_settings(
         raise ValueError(f"max_iter must not be negative, but it is {max_iter}.")
 
 
-def _require_room(data: Data, firth: bool, wide: bool) -> None:
+def require_room(data: Data, firth: bool, wide: bool) -> None:
     (rows, columns), classes = data.X.shape, data.y.size // len(data.X)
     on_device = isinstance(data.X, jax.Array)
     copies = 3 if firth else 0 if on_device or is_shareable(data.X) else 1
@@ -177,11 +178,16 @@ def _differentiable(problem: Problem, solution: Solution) -> Solution:
     # A NaN in X stops the solver at once, and spoils the norm of its column.
     valid = problem.valid & jnp.isfinite(basis.transform).all()
     status = jnp.where(valid, outcome.status, np.int32(Status.INVALID_INPUT))
-    solved = status == Status.OPTIMAL
-    x = differentiable_estimate(objective, basis, jnp.where(valid, outcome.solution.x, jnp.nan), solved)
+    x = jnp.where(valid, outcome.solution.x, jnp.nan)
+    x, fun = with_derivatives(objective, basis, x, status == Status.OPTIMAL)
+    return Solution(outcome._replace(solution=outcome.solution._replace(x=x, fun=fun), status=status), basis)
+
+
+def with_derivatives(objective: GLMObjective, basis: Basis, x: Any, solved: Any) -> tuple[Any, Any]:
+    """The estimate `x` and its value, as differentiable functions of `objective`."""
+    x = differentiable_estimate(objective, basis, x, solved)
     fun = objective.evaluate(objective.lift(x)).value + _lasso_term(objective, x)
-    estimate = outcome.solution._replace(x=x, fun=differentiable_if(solved, fun))
-    return Solution(outcome._replace(solution=estimate, status=status), basis)
+    return x, differentiable_if(solved, fun)
 
 
 def _lasso_term(objective: GLMObjective, x: Any) -> Any:
@@ -196,7 +202,7 @@ def _result(
     design = objective.design
     aliased = None if basis is None else precision.fetch(basis.aliased)
     small = dataclasses.replace(objective, design=dataclasses.replace(design, X=None))
-    numbers = (_in_user_units if precision.host else _in_user_units_on_device)(
+    numbers = (in_user_units if precision.host else _in_user_units_on_device)(
         small, x, fun, direction, aliased
     )
     firth = isinstance(objective, FirthObjective)
@@ -220,7 +226,7 @@ def _result(
     return result.with_data(Fitted(objective, x))
 
 
-def _in_user_units(objective: GLMObjective, x: Any, fun: Any, direction: Any, aliased: Any) -> dict[str, Any]:
+def in_user_units(objective: GLMObjective, x: Any, fun: Any, direction: Any, aliased: Any) -> dict[str, Any]:
     xp, design = x.__array_namespace__(), objective.design
     coef, intercept = design.coefficients(x)
     if direction is None:
@@ -241,4 +247,4 @@ def _in_user_units(objective: GLMObjective, x: Any, fun: Any, direction: Any, al
     }
 
 
-_in_user_units_on_device = jax.jit(_in_user_units)
+_in_user_units_on_device = jax.jit(in_user_units)

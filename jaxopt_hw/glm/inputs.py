@@ -75,7 +75,7 @@ def read_inputs(
         copies = 0 if isinstance(X, np.memmap) else X.shape[1]
         require_memory(8 * rows * (copies + 12), f"A fit of {rows:,} rows and {X.shape[1]:,} columns")
     _require_rows("y", (len(y),) if isinstance(y, list | tuple) else np.shape(y), rows)
-    y, classes = _read_response(y, family, n_classes)
+    y, classes = read_response(y, family, n_classes)
     if weights is not None:
         weights = as_real_array("weights", weights)
         _require_rows("weights", weights.shape, rows)
@@ -95,7 +95,7 @@ def _require_rows(name: str, shape: tuple[int, ...], rows: int) -> None:
         raise ValueError(f"X has {rows} rows, so {name} must have shape ({rows},), but its shape is {shape}.")
 
 
-def _read_response(y: Any, family: Family, n_classes: int | None) -> tuple[Any, tuple[Any, ...] | None]:
+def read_response(y: Any, family: Family, n_classes: int | None) -> tuple[Any, tuple[Any, ...] | None]:
     if isinstance(family, Multinomial):
         if n_classes is not None:
             return as_real_array("y", y, 1) == np.arange(n_classes)[:, None], tuple(range(n_classes))
@@ -125,7 +125,7 @@ def _two_classes(y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     return y == ends[1], ends, ((y == ends[0]) ^ (y == ends[1])).all() & whole.all()
 
 
-def _conditions(data: Data, family: Family) -> Iterator[tuple[str, Any, Any, str]]:
+def conditions(data: Data, family: Family) -> Iterator[tuple[str, Any, Any, str]]:
     """For each input but X: its name, its values, which of them are valid, and what that means."""
     for name in ("l2", "l1", "weights"):
         if (values := getattr(data, name)) is not None:
@@ -154,13 +154,13 @@ def _class_weights(data: Data, family: Family) -> Any:
 
 def is_valid(data: Data, family: Family) -> jax.Array:
     """Whether `require_valid` would pass, under tracing."""
-    checks = [valid.all() for _, _, valid, _ in _conditions(data, family)]
+    checks = [valid.all() for _, _, valid, _ in conditions(data, family)]
     return jnp.stack([*checks, (_class_weights(data, family) > 0).all()]).all()
 
 
 def require_valid(data: Data, family: Family, names: Names) -> None:
     """Check every value but those of X. The solver reads all of X anyway, and cannot miss a NaN in it."""
-    for condition in _conditions(data, family):
+    for condition in conditions(data, family):
         require(*condition)
     if names.classes is not None and len(names.classes) < 2:
         raise ValueError(f"y holds one class only ({names.classes[0]!r}), but two are needed.")

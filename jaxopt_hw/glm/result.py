@@ -1,8 +1,9 @@
 """The result of `fit_glm`."""
 
 import contextlib
+import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -77,8 +78,10 @@ class GLMResult(Result):
         """
         matrix = self._statistics.robust_covariance if robust else self._statistics.covariance
         if matrix is None:
-            return np.broadcast_to(np.nan, (self._estimates.size,) * 2)
-        return matrix.__array_namespace__().where(self.success, matrix, np.nan)
+            fits = np.shape(self.fun)
+            return np.broadcast_to(np.nan, fits + (self._estimates.size // math.prod(fits),) * 2)
+        xp = matrix.__array_namespace__()
+        return xp.where(xp.asarray(self.success)[..., None, None], matrix, np.nan)
 
     def wald(self, robust: bool = False, level: float = 0.95) -> "Wald":
         """Standard errors, tests and intervals. Each array has the intercept, if any, before the columns."""
@@ -90,7 +93,7 @@ class GLMResult(Result):
         with np.errstate(all="ignore"):
             ratios = estimates / errors
         if family_named(self.family).has_dispersion and not robust:
-            df = float(self._statistics.residual_df)
+            df = np.asarray(self._statistics.residual_df, float)[..., None]
             tails, reach = stdtr(df, -abs(ratios)), stdtrit(df, (1 + level) / 2)
         else:
             tails, reach = ndtr(-abs(ratios)), ndtri((1 + level) / 2)
@@ -141,9 +144,9 @@ class GLMResult(Result):
         return self.coef.__array_namespace__().concat([self.intercept[..., None], self.coef], axis=-1)
 
     def _errors(self, robust: bool) -> Any:
-        return self.covariance(robust).diagonal().reshape(self._estimates.shape) ** 0.5
+        return self.covariance(robust).diagonal(0, -2, -1).reshape(self._estimates.shape) ** 0.5
 
-    def with_data(self, fitted: Fitted) -> "GLMResult":
+    def with_data(self, fitted: Any) -> Self:
         """Keep the data for inference. It is not a leaf, so that a result never carries X out of a `jit`."""
         self.__dict__["_fitted"] = fitted
         return self
@@ -155,7 +158,10 @@ class GLMResult(Result):
                 "Inference needs the data, which this result no longer holds. "
                 "Under jit or vmap, read stderr inside the transformed function."
             )
-        objective, x = self.__dict__["_fitted"]
+        return self._compute_statistics(self.__dict__["_fitted"])
+
+    def _compute_statistics(self, fitted: Any) -> Statistics:
+        objective, x = fitted
         if objective.lasso is None:
             require_memory(12 * 8 * self._estimates.size**2, "The covariance matrix")
         with working_precision(self.coef) as precision:

@@ -1,0 +1,1 @@
+"""Many fits that share one X: batches, the bootstrap, penalty paths and cross-validation."""
