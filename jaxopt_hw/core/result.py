@@ -85,10 +85,10 @@ def warn_unless_optimal(result: Result) -> None:
     if is_tracing() or result.status is Status.OPTIMAL or np.all(result.success):
         return
     verdict = f"{result.status.name}: " if isinstance(result.status, Status) else ""
-    warnings.warn(verdict + result.message, ConvergenceWarning, stacklevel=_user_stack_level())
+    warnings.warn(verdict + result.message, ConvergenceWarning, stacklevel=user_stack_level())
 
 
-def _user_stack_level() -> int:
+def user_stack_level() -> int:
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = sys._getframe(1), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):

@@ -11,6 +11,9 @@ from jaxopt_hw.objectives.families import family_named
 if TYPE_CHECKING:
     from jaxopt_hw.glm.result import GLMResult
 
+Column = tuple[str, str, np.ndarray]
+"""A heading, a number format, and a value for each estimate."""
+
 
 def format_summary(fit: "GLMResult", robust: bool, level: float) -> str:
     status, estimated = Status(int(fit.status)), family_named(fit.family).has_dispersion
@@ -25,39 +28,44 @@ def format_summary(fit: "GLMResult", robust: bool, level: float) -> str:
         "",
     ]
     tested = status == Status.OPTIMAL and not fit.l1 > 0
-    lines += _table(_coefficient_rows(fit, tested, robust, level, "t" if estimated and not robust else "z"))
+    test = "t" if estimated and not robust else "z"
+    lines += coefficient_table(fit, _wald_columns(fit, robust, level, test) if tested else [])
     totals = f"Deviance {float(fit.deviance):.8g}"
     if status == Status.OPTIMAL:
         totals += f", AIC {float(fit.aic):.8g}" + estimated * f", dispersion {float(fit.dispersion):.6g}"
     return "\n".join([*lines, "", totals, _note_on_errors(fit, status, robust)])
 
 
-def _coefficient_rows(
-    fit: "GLMResult", tested: bool, robust: bool, level: float, test: str
-) -> list[list[str]]:
+def _wald_columns(fit: "GLMResult", robust: bool, level: float, test: str) -> list[Column]:
+    heads = ["stderr", test, "p", *interval_heads(level)]
+    return list(zip(heads, [".6g", ".2f", ".3g", ".4g", ".4g"], fit.wald(robust, level)[1:], strict=True))
+
+
+def interval_heads(level: float) -> list[str]:
+    return [f"[{(1 - level) / 2:g}", f"{(1 + level) / 2:g}]"]
+
+
+def coefficient_table(fit: "GLMResult", others: list[Column]) -> list[str]:
+    """The lines of a table with a row for each estimate, and the `others` after its value."""
     names = ["Intercept"] * fit.has_intercept + [_printable(name) for name in fit.names]
     aliased = [False] * fit.has_intercept + np.asarray(fit.aliased).tolist()
     if fit.family == "multinomial" and fit.classes is not None:
         names = [f"{_printable(str(label))}: {name}" for label in fit.classes for name in names]
         aliased *= len(fit.classes)
-    header, formats, columns = ["", "coef"], [".6g"], [np.asarray(fit._estimates)]
-    if tested:
-        header += ["stderr", test, "p", f"[{(1 - level) / 2:g}", f"{(1 + level) / 2:g}]"]
-        formats += [".6g", ".2f", ".3g", ".4g", ".4g"]
-        columns += fit.wald(robust, level)[1:]
-    rows = [header]
+    header, formats, columns = zip(("coef", ".6g", np.asarray(fit._estimates)), *others, strict=True)
+    rows = [["", *header]]
     for name, dropped, *values in zip(names, aliased, *map(np.ravel, columns), strict=True):
         rows.append(
             [name, *(["aliased"] + [""] * (len(values) - 1) if dropped else map(format, values, formats))]
         )
-    return rows
+    return format_table(rows)
 
 
 def _printable(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def _table(rows: list[list[str]]) -> list[str]:
+def format_table(rows: list[list[str]]) -> list[str]:
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in rows]
 

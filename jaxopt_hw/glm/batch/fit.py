@@ -59,6 +59,11 @@ def fit_glm_batch(
     return result
 
 
+def require_concrete(name: str) -> None:
+    if is_tracing():
+        raise ValueError(f"{name} does not run under jit, vmap or grad. There, use fit_glm_batch.")
+
+
 @contextmanager
 def batch_solver(
     batch: Batch, intercept: bool, tol: float | None, max_iter: int | None, chunk_size: int | None = None

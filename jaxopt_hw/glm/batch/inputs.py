@@ -51,7 +51,7 @@ def read_batch(
     fits = _count_fits(varied)
     X, columns = read_matrix(X)
     _require_shapes(varied, len(X))
-    require_memory(8 * fits * (6 * X.shape[1] + RECORDED_STEPS), f"The result of {fits:,} fits")
+    require_result_room(fits, X.shape[1])
     first = given | {name: value[0] for name, value in varied.items()}
     first |= {"feature_names": columns if feature_names is None else feature_names, "n_classes": n_classes}
     if "y" in varied:
@@ -80,6 +80,10 @@ def read_batch(
         some = varied["weights"][:: max(fits // 8, 1)]
         density = 0.6 if is_tracing() else max(float((some > 0).mean()), 0.01)
     return batch._replace(data=data._replace(**typical), density=density)
+
+
+def require_result_room(fits: int, columns: int) -> None:
+    require_memory(8 * fits * (6 * columns + RECORDED_STEPS), f"The result of {fits:,} fits")
 
 
 def _as_labels(y: Any) -> Any:
