@@ -34,7 +34,7 @@ def gradient_descent(X: Any, y: Any, lam: float, w0: Any, gamma: float, eps: flo
         >>> w.round(4).tolist()
         [0.6748]
     """
-    step_size = number("gamma", gamma, zero_allowed=False)
+    step_size = number("gamma", gamma, zero_allowed=False, required=True)
     return _fit_logistic(X, y, lam, w0, eps, "gd", step_size=step_size, max_iter=_MOST_GRADIENT_STEPS)
 
 
@@ -61,7 +61,7 @@ def damped_Newton(A: Any, b: Any, c: Any, x0: Any, eps: float) -> tuple[Any, Any
         >>> x.round(6).tolist()
         [1.0]
     """
-    result = minimize_barrier(A, b, c, x0, tol=number("eps", eps))
+    result = minimize_barrier(A, b, c, x0, tol=number("eps", eps, required=True))
     return result.x.reshape(np.shape(x0)), result.history.fun
 
 
@@ -88,12 +88,13 @@ def _fit_logistic(
         "y", encode_binary(np.ravel(y) if np.shape(y)[1:] == (1,) else y)[0], len(X), "row of X"
     )
     start = as_vector("w0", w0, X.shape[1], "column of X")
+    lam, eps = number("lam", lam, required=True), number("eps", eps, required=True)
     with working_precision(X, start) as precision:
         if not is_tracing():
             require_finite("X", X)
             require_finite("w0", start)
-        objective = logistic_objective(precision.put(X), precision.put(labels), number("lam", lam))
-        outcome = solve(objective, precision.put(start), method, gtol=number("eps", eps), **options)
+        objective = logistic_objective(precision.put(X), precision.put(labels), lam)
+        outcome = solve(objective, precision.put(start), method, gtol=eps, **options)
         w = precision.fetch(outcome.solution.x)
     warn_unless_optimal(
         _Run(fun=outcome.solution.fun, status=outcome.status, nit=outcome.nit, history=outcome.history)

@@ -89,9 +89,9 @@ def _method(method: Any, layout: Layout, options: dict[str, Any]) -> Method:
     return OptaxMethod(optimiser=Optimiser.of(method), layout=layout)
 
 
-def number(name: str, value: Any, zero_allowed: bool = True) -> Any:
-    """A finite setting that is not negative, as a float. `None` and traced values pass unchanged."""
-    if value is None or isinstance(value, jax.core.Tracer):
+def number(name: str, value: Any, zero_allowed: bool = True, required: bool = False) -> Any:
+    """A finite setting that is not negative, as a float. Traced values pass unchanged, and so may `None`."""
+    if (value is None and not required) or isinstance(value, jax.core.Tracer):
         return value
     value = value.item() if getattr(value, "shape", None) == () else value
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (value == 0 and not zero_allowed):
