@@ -1,10 +1,10 @@
-"""Plots of a solve's history and of fitted coefficients.
+"""Plots of a solve's history, and of fitted coefficients with their intervals and penalties.
 
 Each function draws on `ax`, or on a new figure that pyplot does not track, and returns the figure: call
 `savefig` on it. Labels are shown as they are written, never as mathtext.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,15 +84,98 @@ def coefficients(
     labels = [str(name) for name in names]
     if len(labels) != len(values):
         raise ValueError(f"There are {len(values)} coefficients, but {len(labels)} names.")
-    if not 1 <= top <= _MOST_BARS:
-        raise ValueError(f"top must be from 1 to {_MOST_BARS}, but it is {top}.")
-    shown = np.argsort(-abs(values), kind="stable")[:top][::-1]
+    shown = _largest(values, top)[::-1]
     ax = ax or _new_axes(height=1.4 + 0.24 * len(shown))
     ax.barh(range(len(shown)), values[shown], color=["C3" if value > 0 else "C0" for value in values[shown]])
     ax.set_yticks(range(len(shown)), [labels[index] for index in shown], **_PLAIN)
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlabel("coefficient")
     return _finish(ax, title)
+
+
+def bootstrap(
+    result: Any, *, level: float = 0.95, top: int = 20, title: str | None = None, ax: Axes | None = None
+) -> Figure:
+    """Plot the `top` largest coefficients of `bootstrap_glm`'s result, with their percentile intervals."""
+    values, ends = np.ravel(result.fit.coef), result.conf_int(level).reshape(-1, 2)
+    shown, labels = _largest(values, top)[::-1], coefficient_labels(result.fit)
+    ax = ax or _new_axes(height=1.6 + 0.24 * len(shown))
+    ax.hlines(range(len(shown)), *ends[shown].T, linewidth=2)
+    ax.plot(values[shown], range(len(shown)), "o", color="black", markersize=4)
+    ax.set_yticks(range(len(shown)), [labels[index] for index in shown], **_PLAIN)
+    ax.set_ylim(-0.6, len(shown) - 0.4)
+    ax.axvline(0, color="black", linewidth=0.8)
+    left_out = f"\n{result.n_failed:,} of {len(result.replicates):,} replicates have no estimate"
+    ax.set_xlabel(f"coefficient and {100 * level:g}% interval" + left_out * bool(result.n_failed))
+    return _finish(ax, title)
+
+
+def path(result: Any, *, top: int = 10, title: str | None = None, ax: Axes | None = None) -> Figure:
+    """Plot the coefficients of `glm_path`'s result against the penalty, and name the `top` largest.
+
+    Fits that are not optimal are left out.
+    """
+    ax = ax or _new_axes()
+    penalties, order = _penalty_axis(result, ax)
+    values = np.asarray(result.coef).reshape(len(order), -1)
+    values = np.where(np.asarray(result.success)[:, None], values, np.nan)[order]
+    named, labels = _largest(np.nan_to_num(abs(values)).max(0), top), coefficient_labels(result)
+    lines = ax.plot(penalties, values[:, named])
+    others = np.delete(values, named, 1)
+    if others.size:
+        # One broken line draws far faster than thousands.
+        broken = np.pad(others, ((0, 1), (0, 0)), constant_values=np.nan).T
+        ax.plot(
+            np.resize(np.append(penalties, np.nan), broken.size), broken.ravel(), "0.75", lw=0.8, zorder=1
+        )
+    _legend(ax, lines, [labels[index] for index in named], loc="upper left", bbox_to_anchor=(1, 1))
+    ax.set_ylabel("coefficient")
+    return _finish(ax, title)
+
+
+def cross_validation(result: Any, *, title: str | None = None, ax: Axes | None = None) -> Figure:
+    """Plot the held-out deviance of `cross_validate_glm`'s result against the penalty, and mark the best."""
+    ax = ax or _new_axes()
+    penalties, order = _penalty_axis(result, ax)
+    deviance, stderr = result.deviance[order], result.stderr[order]
+    ax.plot(penalties, deviance, marker="o", markersize=3)
+    ax.fill_between(penalties, deviance - stderr, deviance + stderr, alpha=0.2, label="± 1 stderr")
+    marks = [("best", result.best_index, "-"), ("within 1 stderr", result.one_stderr_index, "--")]
+    for label, index, style in marks:
+        value = penalties[order == index][0]
+        ax.axvline(value, color="C3", linestyle=style, linewidth=1, label=f"{label}: {value:.3g}")
+    ax.legend(fontsize="small", loc="best")
+    ax.set_ylabel("mean held-out deviance")
+    return _finish(ax, title)
+
+
+def coefficient_labels(fit: Any) -> list[str]:
+    """A name for each entry of a GLM's flattened `coef`, with its class if the model is multinomial."""
+    if fit.family != "multinomial":
+        return list(fit.names)
+    return [f"{label}: {name}" for label in fit.classes for name in fit.names]
+
+
+def _largest(values: np.ndarray, top: int) -> np.ndarray:
+    if not 1 <= top <= _MOST_BARS:
+        raise ValueError(f"top must be from 1 to {_MOST_BARS}, but it is {top}.")
+    if len(values) == 0:
+        raise ValueError("The model has no coefficients to plot.")
+    return np.argsort(-abs(values), kind="stable")[:top]
+
+
+def _penalty_axis(result: Any, ax: Axes) -> tuple[np.ndarray, np.ndarray]:
+    """Label the axis with the penalty that varies. Returns its values in rising order, and that order."""
+    name = "l1" if np.ptp(result.l1) > 0 or not np.any(result.l2) else "l2"
+    values = np.asarray(getattr(result, name))
+    if values.ndim != 1 or not values.any():
+        raise ValueError("This plot needs fits along a sequence of penalties.")
+    if values.all():
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=values[values > 0].min())
+    ax.set_xlabel(name)
+    return np.sort(values), np.argsort(values)
 
 
 def _curves(runs: Any, quantity: str) -> dict[str | None, np.ndarray]:
@@ -132,12 +215,16 @@ def _draw(
     else:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     if None not in curves:
-        # Set afterwards, since a legend would drop a label that starts with an underscore.
-        legend = ax.legend(lines, [" "] * len(lines), fontsize="small", loc="best")
-        for text, label in zip(legend.get_texts(), curves, strict=True):
-            text.update({"text": label, **_PLAIN})
+        _legend(ax, lines, curves, loc="best")
     ax.set(xlabel="iteration", ylabel=quantity)
     return _finish(ax, title)
+
+
+def _legend(ax: Axes, lines: Sequence[Any], labels: Iterable[Any], **placement: Any) -> None:
+    # Set afterwards, since a legend would drop a label that starts with an underscore.
+    legend = ax.legend(lines, [" "] * len(lines), fontsize="small", **placement)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.update({"text": label, **_PLAIN})
 
 
 def _new_axes(height: float = 4.4) -> Axes:

@@ -13,6 +13,17 @@ if TYPE_CHECKING:
 _FAMILIES = ("binomial", "multinomial", "poisson", "gamma", "gaussian")
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 _RESULT_FIELDS = ("family", "nobs", "coef", "intercept", "aliased", "direction", "deviance", "aic")
+_CV_FIELDS = (
+    "message",
+    "best_l2",
+    "best_l1",
+    "best_index",
+    "one_stderr_index",
+    "l2",
+    "l1",
+    "deviance",
+    "stderr",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +49,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model.add_argument(
         "--firth", action="store_true", help="Firth's binomial fit, finite even under separation"
     )
+    many = parser.add_argument_group("many fits")
+    optional: dict[str, Any] = {"type": int, "nargs": "?"}
+    many.add_argument(
+        "--bootstrap", **optional, const=1000, metavar="N", help="add intervals from N resamples (1000)"
+    )
+    many.add_argument(
+        "--cv", **optional, const=5, metavar="K", help="choose a penalty by K-fold cross-validation (5)"
+    )
+    many.add_argument("--search", choices=("l2", "l1"), help="the penalty that --cv chooses (default: l2)")
+    many.add_argument("--seed", type=int, default=0, help="of the resamples and the folds (default: 0)")
     output = parser.add_argument_group("output")
     output.add_argument("--robust", action="store_true", help="report sandwich standard errors")
-    output.add_argument(
-        "--plot", type=Path, metavar="PICTURE", help="draw the coefficients (.png, .svg or .pdf)"
-    )
+    output.add_argument("--plot", type=Path, metavar="PICTURE", help="draw the result (.png, .svg or .pdf)")
     output.add_argument("--save", type=Path, metavar="MODEL", help="write a model file for `predict`")
 
 
@@ -50,27 +69,60 @@ def run(arguments: argparse.Namespace) -> int:
     arguments.family = arguments.family or ("binomial" if arguments.exposure is None else "poisson")
     if arguments.exposure is not None and arguments.family not in ("poisson", "gamma"):
         raise ValueError("--exposure needs a family with a log link: poisson or gamma.")
+    _check_resampling(arguments)
     _check_outputs(arguments)
     data = _training_data(arguments)
     print_notes(data.notes)
     if arguments.plot and not data.feature_names:
         raise ValueError("--plot needs a model with more than an intercept.")
 
-    from jaxopt_hw.glm.fit import fit_glm
+    fit, search, boot = _solve(arguments, data)
+    if arguments.save:
+        _save(arguments, data, fit)
+    if arguments.plot:
+        _plot(arguments.plot, fit, search, boot)
+    if arguments.json:
+        print_json(_json_fields(fit, data, arguments.robust) | _resampling_fields(search, boot))
+    else:
+        parts = [search and search.summary(), fit.summary(robust=arguments.robust), boot and boot.summary()]
+        print(printable("\n\n".join(filter(None, parts))))
+    return exit_status(fit.status)
+
+
+def _check_resampling(arguments: argparse.Namespace) -> None:
+    for option, count in (("--bootstrap", arguments.bootstrap), ("--cv", arguments.cv)):
+        if count is not None and count < 2:
+            raise ValueError(f"{option} must be at least 2, but it is {count}.")
+        if count is not None and arguments.firth:
+            raise ValueError(f"{option} cannot be combined with --firth.")
+    if arguments.seed < 0:
+        raise ValueError(f"--seed must not be negative, but it is {arguments.seed}.")
+    if arguments.search and not arguments.cv:
+        raise ValueError("--search needs --cv.")
+    arguments.search = searched = arguments.search or "l2"
+    if arguments.cv and getattr(arguments, searched):
+        raise ValueError(
+            f"--cv chooses {searched}, so leave out --{searched}, or name the other penalty with --search."
+        )
+
+
+def _solve(arguments: argparse.Namespace, data: "TrainingData") -> tuple[Any, Any, Any]:
+    """The fit, then the cross-validation and the bootstrap where they are asked for."""
+    import jaxopt_hw as jh
 
     problem = {
         name: getattr(data, name) for name in ("X", "y", "intercept", "weights", "offset", "feature_names")
     }
-    fit = fit_glm(**problem, family=arguments.family, l2=arguments.l2, l1=arguments.l1, firth=arguments.firth)
-    if arguments.save:
-        _save(arguments, data, fit)
-    if arguments.plot:
-        _plot(arguments.plot, fit)
-    if arguments.json:
-        print_json(_json_fields(fit, data, arguments.robust))
-    else:
-        print(printable(fit.summary(robust=arguments.robust)))
-    return exit_status(fit.status)
+    problem |= {"family": arguments.family, "l2": arguments.l2, "l1": arguments.l1}
+    search = None
+    if arguments.cv:
+        searched: dict[str, Any] = problem | {arguments.search: "auto"}
+        search = jh.cross_validate_glm(**searched, folds=arguments.cv, seed=arguments.seed)
+        problem |= {"l2": search.best_l2, "l1": search.best_l1}
+    if arguments.bootstrap:
+        boot = jh.bootstrap_glm(**problem, n_resamples=arguments.bootstrap, seed=arguments.seed)
+        return boot.fit, search, boot
+    return search.fit if search else jh.fit_glm(**problem, firth=arguments.firth), search, None
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -114,6 +166,21 @@ def _json_fields(fit: Any, data: "TrainingData", robust: bool) -> dict[str, Any]
     }
 
 
+def _resampling_fields(search: Any, boot: Any) -> dict[str, Any]:
+    fields = {}
+    if search is not None:
+        fields["cv"] = {"folds": len(search.status), **{name: getattr(search, name) for name in _CV_FIELDS}}
+    if boot is not None:
+        fields["bootstrap"] = {
+            "n_resamples": len(boot.replicates),
+            "failures": {reason.lower(): count for reason, count in boot.failures.items()},
+            **{name: getattr(boot, name) for name in ("n_failed", "message", "stderr", "intercept_stderr")},
+            "conf_int": boot.conf_int(),
+            "intercept_conf_int": boot.intercept_conf_int(),
+        }
+    return fields
+
+
 def _class_names(fit: Any) -> list[str] | None:
     from jaxopt_hw.tables.cells import number_label
 
@@ -136,11 +203,14 @@ def _save(arguments: argparse.Namespace, data: "TrainingData", fit: Any) -> None
     save_model(model, arguments.save)
 
 
-def _plot(path: Path, fit: Any) -> None:
+def _plot(path: Path, fit: Any, search: Any, boot: Any) -> None:
     from jaxopt_hw import plots
 
-    names = fit.names
-    if fit.family == "multinomial":
-        names = [f"{label}: {name}" for label in fit.classes for name in names]
     title = None if fit.success else f"{fit.status.name}: these are not estimates"
-    plots.coefficients(fit.coef.ravel(), names, title=title).savefig(path)
+    if boot is not None:
+        figure = plots.bootstrap(boot, title=title)
+    elif search is not None:
+        figure = plots.cross_validation(search)
+    else:
+        figure = plots.coefficients(fit.coef.ravel(), plots.coefficient_labels(fit), title=title)
+    figure.savefig(path)

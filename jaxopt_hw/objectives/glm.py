@@ -33,8 +33,11 @@ class GLMObjective:
     def evaluate(self, point: Point) -> Evaluation:
         z = self._offset_margins(point)
         shrinkage = self.ridge * point.x
-        value = jnp.sum(self.weights * self.family.loss(z, self.y)) + jnp.sum(shrinkage * point.x) / 2
+        value = jnp.sum(self.losses(point)) + jnp.sum(shrinkage * point.x) / 2
         return Evaluation(value, Point(shrinkage, self.weights * self.family.derivative(z, self.y)))
+
+    def losses(self, point: Point) -> Array:
+        return self.weights * self.family.loss(self._offset_margins(point), self.y)
 
     def pull_back(self, partials: Point) -> Array:
         return partials.x + self.design.transposed(partials.z)

@@ -52,7 +52,7 @@ def approach(shared: Shared, chunk: Chunk, start: Array, grams_at_once: int) -> 
         curvature = chunk.each(GLMObjective.curvature, point)
         return state._replace(
             metrics=build_metrics(whitening, chunk.pooled, curvature, l2, grams_at_once),
-            value=chunk.each(GLMObjective.evaluate, point).value,
+            value=chunk.value(point, roughly=True),
             mass=curvature.diagonal.reshape(fits, -1).sum(1),
             pairs=state.pairs._replace(stored=jnp.zeros_like(state.pairs.stored)),
             age=jnp.zeros_like(state.age),
@@ -73,17 +73,22 @@ def approach(shared: Shared, chunk: Chunk, start: Array, grams_at_once: int) -> 
             move, decrease = jax.vmap(descent)(state.pairs, state.metrics.operator, gradient)
         else:
             # A NaN gradient ends a fit's search at once, so that no other waits for it.
-            wanted = jnp.where((state.active & state.metrics.trusted)[:, None], gradient, jnp.nan)
+            wanted = jnp.where(
+                ((state.active | state.near) & state.metrics.trusted)[:, None], gradient, jnp.nan
+            )
             move, decrease = chunk.each(proximal_step, state.metrics.operator, wanted, state.x)
         # In place of a line search, a step may change the margins by 1 in root mean square.
-        reach = 0 * decrease if chunk.pooled.family.quadratic else jnp.sqrt(abs(decrease) / state.mass)
-        moving = state.active & state.metrics.trusted & jnp.isfinite(decrease)
+        bend = decrease - chunk.each(lambda own, move: jnp.sum(own.ridge * move**2), move)
+        reach = 0 * bend if chunk.pooled.family.quadratic else jnp.sqrt(jnp.maximum(bend, 0) / state.mass)
+        # A fit that is near goes on while it gains, since the others' passes cost the same without it.
+        gaining = state.near & (decrease < state.decrease / 2)
+        moving = (state.active | gaining) & state.metrics.trusted & jnp.isfinite(decrease)
         move = jnp.where(moving[:, None], move / jnp.maximum(reach, 1)[:, None], 0)
         drift, age = state.drift + jnp.minimum(reach, 1), state.age + 1
         rate = jnp.where(age > 1, decrease / state.decrease, 1)
         rounded_off = (age > 1) & (rate > 0.5) & (decrease < 1e-6 * state.value)
-        near = built & moving & ((decrease * rate <= shared.tol * state.value / 4) | rounded_off)
-        active = moving & ~near
+        near = built & moving & ((decrease * rate <= shared.tol * state.value / 16) | rounded_off)
+        active = state.active & moving & ~near
         worn = (drift > 0.5) | ((age > 1) & ((rate > 0.2) | (drift > 0.25)))
         return state._replace(
             passes=state.passes + 1,

@@ -55,13 +55,13 @@ def _certify(shared: Shared, chunk: Chunk, near: Approach) -> Fits:
     def judge(
         objective: GLMObjective,
         point: Point,
+        value: Array,
         gradient: Array,
         step: Point,
         decrease: Array,
         metric: Curvature,
     ) -> tuple[Array, Array, Array]:
         """The point after `step`, its value, and whether it is certified."""
-        value = objective.evaluate(point).value
         metric = jax.tree.map(lambda part: part.astype(dtype), metric)
         plane = survey_plane(objective, point, gradient, step, step, metric, objective.curvature(point))
         length = jnp.where(plane.bend > 0, jnp.minimum(decrease / plane.bend, 2), 0)
@@ -82,7 +82,9 @@ def _certify(shared: Shared, chunk: Chunk, near: Approach) -> Fits:
         point = chunk.lift(last.x)
         gradient = jnp.where(active[:, None], chunk.gradient(point), jnp.nan)
         move, decrease = chunk.each(newton, metrics.operator, gradient, last.x)
-        x, fun, certified = chunk.each(judge, point, gradient, chunk.lift(move), decrease, metrics.curvature)
+        x, fun, certified = chunk.each(
+            judge, point, chunk.value(point), gradient, chunk.lift(move), decrease, metrics.curvature
+        )
         taken = active & (certified | (last.status == RUNNING))
         now = last._replace(
             x=jnp.where(taken[:, None], x, last.x),

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.glm.batch.metrics import Whitening
 from jaxopt_hw.glm.batch.variation import Variation, vary
 from jaxopt_hw.glm.lasso import lasso_step
@@ -52,6 +53,14 @@ class Chunk(NamedTuple):
     def gradient(self, point: Point) -> Array:
         partials = self.each(GLMObjective.evaluate, point).partials
         return partials.x + self._product(self.pooled.design.transposed)(partials.z)
+
+    def value(self, point: Point, roughly: bool = False) -> Array:
+        """Of the smooth part."""
+        losses = self.each(GLMObjective.losses, point)
+        # On a CPU, `sum` takes the loss into a kernel of half the speed. Only float32 needs its accuracy.
+        by_product = roughly or losses.dtype == jnp.float64
+        total = matmul(losses, jnp.ones_like(losses[0])) if by_product else losses.sum(1)
+        return total + self.each(lambda own, x: jnp.sum(own.ridge * x**2), point.x) / 2
 
     def _product(self, method: Callable[[Array], Array]) -> Callable[[Array], Array]:
         # `vmap` would put the rows first, and pay for a transpose.

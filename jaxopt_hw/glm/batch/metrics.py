@@ -1,6 +1,7 @@
 """A float32 metric for each fit of a chunk, from rows that the pooled fit has whitened and sampled."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxopt_hw.core.linalg import matmul
+from jaxopt_hw.core.linalg import matmul, row_blocks
 from jaxopt_hw.glm.batch.variation import penalty_units
 from jaxopt_hw.glm.metric import Basis, draw_sample, factor_gram, penalised_gram
 from jaxopt_hw.objectives.curvature import Curvature
@@ -16,7 +17,6 @@ from jaxopt_hw.objectives.design import Design
 from jaxopt_hw.objectives.glm import GLMObjective
 
 _MOST_PACKED_COLUMNS = 40
-_LEVERAGE_BLOCK = 4096
 
 
 class Whitening(NamedTuple):
@@ -72,7 +72,7 @@ def whiten(objective: GLMObjective, x: Array, basis: Basis | None, size: int) ->
     sample = inverse_chances = None
     if size:
         # By leverage, which keeps the rows of a rare column. Other fits' curvatures are more even.
-        lengths = lax.map(lambda row: jnp.sum(whitened(row[None]) ** 2), design.X, batch_size=_LEVERAGE_BLOCK)
+        lengths = _by_row_blocks(lambda rows: jnp.sum(whitened(rows) ** 2, 1), design.X)
         leverages = lengths * (mass / mass.sum() + objective.weights / objective.weights.sum())
         drawn, weighted = draw_sample(Curvature(leverages), jnp.asarray(size, x.dtype), size)
         sample, used = drawn.rows[0], jnp.arange(size) < drawn.count
@@ -86,6 +86,13 @@ def whiten(objective: GLMObjective, x: Array, basis: Basis | None, size: int) ->
         rows = rows[:, left] * rows[:, right]
     shrunk = penalty_units(one_run)[:, None] * basis.transform
     return Whitening(basis, trusted, mass.sum(), matmul(shrunk.T, shrunk), rows, sample, inverse_chances)
+
+
+def _by_row_blocks(function: Callable[[Array], Array], X: Array) -> Array:
+    """`function(X)`, one number for each row, with no temporary of the size of X."""
+    take, count = row_blocks((X,))
+    blocks = lax.map(lambda index: function(take(index)[0][0]), jnp.arange(count, dtype=jnp.int32))
+    return jnp.concatenate([blocks.ravel()[: len(X) - blocks.shape[1]], blocks[-1]])
 
 
 def _inverse(upper: Array) -> Array:
