@@ -166,7 +166,8 @@ class _Loop:
     """The compiled programs for one structure of solver, problem and start, and their last known speed."""
 
     def __init__(self, begin: Any, resume: Any, layout: _Carry, host: bool) -> None:
-        self._begin, self._resume, self._host = jit_quickly(begin), jit_quickly(resume), host
+        self._begin, self._resume = jit_quickly(begin), jit_quickly(resume, donate_argnums=1)
+        self._host = host
         self.metric_names = list(layout.metrics)
         self.step_seconds: float | None = None
 

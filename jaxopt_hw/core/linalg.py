@@ -34,11 +34,17 @@ def rmatvec(matrix: Array, vectors: Array) -> Array:
 
 def threaded_rmatvec(matrix: Array, vector: Array) -> Array:
     """`rmatvec` for one vector on one CPU, where XLA's own product uses one thread. Slow under `vmap`."""
-    rows, columns = matrix.shape
-    if columns <= 256:
+    # Threads pay once the matrix is out of cache, and long rows stream as fast on one.
+    if matrix.size >= 1 << 21 and matrix.shape[1] <= 700:
         return jnp.sum(matrix * vector[:, None], 0)
-    parts = math.gcd(rows, 8)
-    return matmul(vector.reshape(parts, 1, -1), matrix.reshape(parts, -1, columns)).sum((0, 1))
+    return rmatvec(matrix, vector)
+
+
+def sum_first(matrix: Any) -> Any:
+    """`matrix.sum(0)`, as a product: JAX 0.10 reduces a short first axis 30 times slower on a CPU."""
+    if not isinstance(matrix, Array):
+        return matrix.sum(0)
+    return jnp.tensordot(jnp.ones(len(matrix), matrix.dtype), matrix, 1, precision=lax.Precision.HIGHEST)
 
 
 def totals(sums: Sequence[Array], maxima: Sequence[Array] = (), fused: bool = True) -> list[Array]:
@@ -120,8 +126,13 @@ def sum_of_grams(block: Callable[[Any], Array], count: int | Array) -> Array:
         )
     if panel_count == 1:
         return totals[0]
-    lower = jnp.concatenate([jnp.pad(panel, ((0, 0), (0, width - panel.shape[1]))) for panel in totals])
-    return jnp.where(jnp.tri(width, dtype=bool), lower, lower.T)
+    # Not a select between a triangle and its transpose: at some sizes JAX 0.10 takes minutes to compile that.
+    return jnp.block(
+        [
+            [totals[k], *(later[:, start:stop].T for later in totals[k + 1 :])]
+            for k, (start, stop) in enumerate(spans)
+        ]
+    )
 
 
 def _transposed_product(a: Array, b: Array) -> Array:
@@ -131,9 +142,14 @@ def _transposed_product(a: Array, b: Array) -> Array:
 class Cholesky(NamedTuple):
     """A factor of a symmetric matrix H, scaled to a unit diagonal: `D H D = lower @ lower.T`."""
 
-    lower: Array
+    upper: Array
+    """Row by row, this is the layout of LAPACK's `lower`, so it passes between programs as it is."""
     scale: Array
     """The diagonal of D."""
+
+    @property
+    def lower(self) -> Array:
+        return self.upper.mT
 
     @property
     def pivots(self) -> Array:
@@ -141,16 +157,16 @@ class Cholesky(NamedTuple):
 
         A singular matrix often has a finite factor, so judge the rank by these.
         """
-        return jnp.diagonal(self.lower) ** 2
+        return jnp.diagonal(self.upper) ** 2
 
     def solve(self, rhs: Array) -> Array:
         """`H⁻¹ rhs` in the dtype of `rhs`, for a vector or a matrix."""
         scale = self.scale.astype(rhs.dtype)[:, None]
         columns = scale * rhs.reshape(len(rhs), -1)
-        if rhs.dtype != self.lower.dtype:
+        if rhs.dtype != self.upper.dtype:
             # Keep the right-hand side within the range of the narrower type.
             size = jnp.abs(columns).max() + jnp.finfo(rhs.dtype).tiny
-            columns, scale = (columns / size).astype(self.lower.dtype), scale * size
+            columns, scale = (columns / size).astype(self.upper.dtype), scale * size
         for transpose in (False, True):
             columns = lax.linalg.triangular_solve(
                 self.lower, columns, left_side=True, lower=True, transpose_a=transpose
@@ -164,4 +180,4 @@ def cholesky(matrix: Array, shift: Any = 0.0) -> Cholesky:
     scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     scaled = matrix * scale[:, None] * scale + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
     # LAPACK is column-major, so it reads the transpose without a copy.
-    return Cholesky(lax.linalg.cholesky(scaled.T, symmetrize_input=False), scale)
+    return Cholesky(lax.linalg.cholesky(scaled.T, symmetrize_input=False).T, scale)

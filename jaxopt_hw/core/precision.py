@@ -38,6 +38,13 @@ def default_platform() -> str:
     return jax.default_backend() if device is None else getattr(device, "platform", device)
 
 
+def platform_of(array: Any) -> str:
+    """The platform that a program on this array runs on."""
+    if isinstance(array, jax.Array) and not is_tracing():
+        return next(iter(array.devices())).platform
+    return default_platform()
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array that `jax.device_put` shares with the CPU backend in place of copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxopt_hw.core.precision import Precision, aligned_zeros, is_aligned, is_tracing
+from jaxopt_hw.core.precision import Precision, aligned_zeros, is_aligned, is_tracing, platform_of
 from jaxopt_hw.glm.inputs import Data, Names, is_valid, require_valid
 from jaxopt_hw.objectives.base import Point
 from jaxopt_hw.objectives.design import Design
@@ -45,10 +45,14 @@ def build_problem(data: Data, family: Family, intercept: bool, names: Names, pre
         require_valid(jax.tree.map(np.asarray, data._replace(X=None)), family, names)
         raise ValueError(f"An input is too large or too small for {precision.dtype}.")
     design = problem.objective.design
-    X = X.astype(precision.dtype)
+    X, shift = X.astype(precision.dtype), design.shift
     if intercept and (is_tracing() or far):
-        return _with_design(problem, X=X - design.shift, shift=jnp.zeros_like(design.shift))
-    return _with_design(problem, X=X)
+        X, shift = X - shift, jnp.zeros_like(shift)
+    return _with_design(problem, X=X, shift=shift, threaded=not whole and _may_thread(X))
+
+
+def _may_thread(X: Any) -> bool:
+    return platform_of(X) == "cpu" and not is_tracing()
 
 
 @partial(jax.jit, static_argnames=("family", "intercept", "whole", "dtype"))
@@ -88,7 +92,7 @@ def _from_host(data: Data, family: Family, intercept: bool, names: Names) -> Pro
 
     objective = dataclasses.replace(
         objective,
-        design=dataclasses.replace(design, X=_on_device(stored), shift=shift),
+        design=dataclasses.replace(design, X=_on_device(stored), shift=shift, threaded=_may_thread(stored)),
         y=padded(objective.y, objective.y[..., :1]),
         weights=padded(objective.weights),
         offset=padded(objective.offset),
@@ -104,7 +108,10 @@ def _assemble(data: Data, survey: Any, family: Family, intercept: bool, constant
     """
     xp, dtype = survey.__array_namespace__(), survey.dtype
     eps, rows = float(xp.finfo(dtype).eps), data.y.shape[-1]
-    weights = xp.ones(rows, dtype=dtype) if data.weights is None else data.weights
+    # Ones that are computed from y are sharded as y is.
+    weights = (
+        1 + 0 * (data.y.reshape(-1, rows)[0] > 0).astype(dtype) if data.weights is None else data.weights
+    )
     offset = xp.zeros((), dtype=dtype) if data.offset is None else data.offset
     centre = xp.sort(survey, axis=0)[len(survey) // 2] if intercept else xp.zeros_like(survey[0])
     spread = abs(survey - centre).sum(0) / len(survey)
@@ -114,10 +121,12 @@ def _assemble(data: Data, survey: Any, family: Family, intercept: bool, constant
 
     contrasts = None if data.y.ndim == 1 else _contrasts(len(data.y), data.l1 is None).astype(dtype)
     runs = 1 if contrasts is None else contrasts.shape[1]
+    blank = xp.zeros((runs, 1 + len(scale)), dtype=dtype)
 
     def per_variable(of_intercept: Any, of_slopes: Any) -> Any:
-        parts = [xp.broadcast_to(of_intercept, (runs, 1)), xp.broadcast_to(of_slopes, (runs, len(scale)))]
-        return xp.concat(parts[not intercept :], axis=1).reshape(-1)
+        return xp.concat(
+            [blank[:, : int(intercept)] + of_intercept, blank[:, 1:] + of_slopes], axis=1
+        ).reshape(-1)
 
     zero = xp.zeros((), dtype=dtype)
     level = constant(family.start(data.y, weights, offset)) if intercept else zero

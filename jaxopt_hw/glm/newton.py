@@ -72,7 +72,10 @@ class State(NamedTuple):
 
 @pytree
 class SampledNewton:
-    """Without a `basis` it stops as `STALLED` on anything unusual, to be run again with one."""
+    """Without a `basis` it gives up on anything unusual, to be run again with more care.
+
+    It then says `NONCONVEX` of a metric that is singular at its own precision, and `STALLED` otherwise.
+    """
 
     tol: Any
     """The relative duality gap that earns `OPTIMAL`."""
@@ -82,7 +85,6 @@ class SampledNewton:
     basis: Basis | None = None
     strategy: Strategy = static()
 
-    K: Any = None
     label: ClassVar[str] = "fit"
 
     def init(self, objective: GLMObjective, start: Point) -> State:
@@ -96,9 +98,7 @@ class SampledNewton:
             _evaluate(objective, point),
             Point(jnp.zeros_like(point.x), blank),
             Metric(operator, Curvature(blank, None if blank.ndim == 1 else blank), jnp.bool_(False)),
-            jnp.asarray(np.array(Ledger(size=self.strategy.first_rows), blank.dtype))
-            .at[2]
-            .multiply(self.K[8]),
+            jnp.asarray(np.array(Ledger(size=self.strategy.first_rows), blank.dtype)),
             None if self.basis is None else jnp.zeros_like(point.x),
         )
 
@@ -108,42 +108,47 @@ class SampledNewton:
         gradient = objective.pull_back(state.evaluation.partials)
         curvature = objective.curvature(point)
         metric, size = self._refresh(objective, curvature, state.metric, due, last.size)
-        exact = due & (size >= rows) & objective.exact_curvature
+        complete = due & (size >= rows)
+        exact = complete & (objective.exact_curvature and self.strategy.metric_dtype == value.dtype)
         step, decrease, trusted = self._model_step(objective, metric, point.x, gradient)
 
         allowed = self.tol * value + last.rounding
-        close = decrease <= allowed
+        close = decrease <= 2 * allowed
         # Near the end, lift x + d in place of d. That renews the margins, and the verdict sees their drift.
         newton = Point(step, objective.design.margins(step + close * point.x) - close * point.z)
         plane = survey_plane(objective, point, gradient, newton, state.last_move, metric.curvature, curvature)
         move, slope = conjugate_move(objective, plane, point.x, newton, state.last_move, decrease, exact)
         trial = self._search(objective, state, move, slope, close)
 
-        certified = trusted & close & plane.feasible & (jnp.maximum(plane.gap, plane.bend) <= allowed)
-        # An exact Newton step converges quadratically, and it has just been taken.
-        gap_left = plane.gap * jnp.where(exact, plane.strain**2 + eps, 1)
+        certified = trusted & close & plane.feasible & (jnp.maximum(plane.gap, plane.bend / 2) <= allowed)
+        # The step has just been taken. An exact one converges quadratically, and others at their last rate.
+        rate = decrease / last.decrease
+        gap_left = plane.gap * jnp.where(
+            exact, plane.strain**2 + eps, jnp.where(rate > 0, rate.clip(max=1), 1)
+        )
         shrinking = decrease < 0.8 * last.decrease
-        optimal = certified & ((gap_left <= self.aim * value) | ~shrinking)
         idle = jnp.where(shrinking | (trial.value < value * (1 - 16 * eps)), 0, last.idle + 1)
+        optimal = certified & ((gap_left <= self.aim * value) | (idle > 0))
         suspected = self.may_separate & ~plane.feasible & (close | (value < 0.1 * objective.weights.max()))
         if self.basis is None:
-            direction, separated, stalled = None, False, suspected | ~trusted | (idle >= 4)
+            direction = None
+            failures = (~trusted, Status.NONCONVEX), ((suspected & complete) | (idle >= 4), Status.STALLED)
         else:
             direction, separated = find_separation(objective, self.basis, point, step, decrease, suspected)
-            stalled = idle >= 12
+            failures = (separated, Status.SEPARATED), (idle >= 12, Status.STALLED)
 
         drift = 0 if objective.family.quadratic else jnp.sqrt(-slope / plane.mass) * trial.step
         wear = Wear(
             size=size,
             age=jnp.where(due, 0, last.age) + 1,
             drift=jnp.where(due, 0, last.drift) + drift,
-            rate=decrease / last.decrease,
+            rate=rate,
             distance=jnp.log(plane.gap / (self.aim * value)),
             poor=suspected | (idle > 0) | (close & ~plane.feasible) | (due & (plane.bend > 16 * decrease)),
         )
         ledger = Ledger(
-            first_status((optimal, Status.OPTIMAL), (separated, Status.SEPARATED), (stalled, Status.STALLED)),
-            *plan_refresh(self.strategy, rows, len(step), wear, self.K),
+            first_status((optimal, Status.OPTIMAL), *failures),
+            *plan_refresh(self.strategy, rows, len(step), wear),
             *(
                 trial.step,
                 decrease,
@@ -227,7 +232,7 @@ class SampledNewton:
             return trial._replace(slope=trial.slope + jnp.sum(objective.lasso * jnp.sign(point.x) * move.x))
 
         backtrack = close | (objective.lasso is not None)
-        return wolfe_search(line, origin, 1.0, jnp.where(backtrack, jnp.inf, self.K[9]))
+        return wolfe_search(line, origin, 1.0, jnp.where(backtrack, jnp.inf, 0.1))
 
 
 def _evaluate(objective: GLMObjective, point: Point) -> Evaluation:

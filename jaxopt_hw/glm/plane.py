@@ -2,8 +2,8 @@
 
 Let d solve M d = −g for the metric M = Σ aᵢ Cᵢ aᵢ' + ridge, where Cᵢ is any curvature: sampled, stale or
 exact. Adding δᵢ = Cᵢ·aᵢ'd to the residuals balances them exactly, so they are a point of the dual problem.
-If each δᵢ uses at most half of its row's room, that point is feasible: a finite estimate exists, and
-f − f* ≤ Σ δᵢ'Sᵢ⁺δᵢ + d'·ridge·d, with Sᵢ the true curvature. A poor metric can only loosen this bound.
+If each δᵢ uses at most a share ρ ≤ ½ of its row's room, that point is feasible: a finite estimate exists, and
+2(f − f*) ≤ Σ δᵢ'Sᵢ⁺δᵢ / (1 − ρ) + d'·ridge·d, with Sᵢ the true curvature. A poor metric can only loosen this.
 """
 
 from typing import NamedTuple
@@ -68,9 +68,10 @@ def survey_plane(
     ridge_bend, ridge_cross, ridge_last_bend, last_slope, lasso_gap = totals(
         [pulled * step.x, pulled * last.x, last_pulled * last.x, gradient * last.x, unmatched], fused=fused
     )
+    strain = jnp.zeros_like(strain) if quadratic else strain
     return Plane(
-        gap=gap + ridge_bend + lasso_gap,
-        strain=jnp.zeros_like(strain) if quadratic else strain,
+        gap=(gap / (1 - jnp.minimum(strain, 0.5)) + ridge_bend) / 2 + lasso_gap,
+        strain=strain,
         bend=bend + ridge_bend,
         cross=cross + ridge_cross,
         last_bend=last_bend + ridge_last_bend,

@@ -1,6 +1,5 @@
 """The stages of a fit: a quick solver for ordinary data, then a careful one if that earns no verdict."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,17 +10,17 @@ from jax import lax
 
 from jaxopt_hw.core.driver import Outcome, run
 from jaxopt_hw.core.memory import require_memory
-from jaxopt_hw.core.precision import default_platform, is_tracing
+from jaxopt_hw.core.precision import is_tracing, platform_of
 from jaxopt_hw.core.status import Status
 from jaxopt_hw.glm.basis import find_basis
 from jaxopt_hw.glm.ingest import Problem
 from jaxopt_hw.glm.metric import Basis
 from jaxopt_hw.glm.newton import SampledNewton
-from jaxopt_hw.glm.strategy import choose_strategy
+from jaxopt_hw.glm.strategy import Strategy, choose_strategy
 from jaxopt_hw.objectives.base import Point
+from jaxopt_hw.objectives.glm import GLMObjective
 
 DEFAULT_MAX_ITER = 300
-K = np.array([9, 0.05, 0.25, 8, 0.03, 0.7, 1, 0.33, 1, 0.1])
 
 
 class Solution(NamedTuple):
@@ -31,41 +30,44 @@ class Solution(NamedTuple):
 
 
 def default_tolerance(dtype: Any) -> float:
-    return 1e-9 if dtype == np.float64 else 1e-6
+    return 1e-8 if dtype == np.float64 else 1e-6
 
 
-def run_newton(problem: Problem, start: Point, basis: Basis | None, tol: Any, max_iter: Any) -> Outcome:
-    objective, design = problem.objective, problem.objective.design
-    dtype, shape = objective.ridge.dtype, design.X.shape
-    on_known_device = isinstance(design.X, jax.Array) and not is_tracing()
-    platform = next(iter(design.X.devices())).platform if on_known_device else default_platform()
-    if platform == "cpu" and not (is_tracing() or design.whole):
-        objective = dataclasses.replace(objective, design=dataclasses.replace(design, threaded=True))
-    unknowns = len(objective.ridge)
+def _strategy(objective: GLMObjective, may_round: bool) -> Strategy:
+    design, dtype = objective.design, objective.ridge.dtype
+    may_round = may_round and objective.lasso is None
+    return choose_strategy(
+        design.X.shape, design.runs, dtype, platform_of(design.X), not design.whole, may_round
+    )
+
+
+def run_newton(
+    problem: Problem, start: Point, basis: Basis | None, tol: Any, max_iter: Any, may_round: bool = False
+) -> Outcome:
+    """`may_round` allows a float32 metric for float64 data."""
+    objective, strategy = problem.objective, _strategy(problem.objective, may_round)
+    dtype, shape, unknowns = objective.ridge.dtype, objective.design.X.shape, len(objective.ridge)
     require_memory(4 * dtype.itemsize * unknowns**2, f"The Hessian of {unknowns:,} coefficients")
-    may_round = basis is None and objective.lasso is None
-    strategy = choose_strategy(shape, design.runs, dtype, platform, not design.whole, may_round)
     aim = tol
     if tol is None:
-        # Further digits cost a small problem microseconds, so it gets them.
+        # Further digits cost a small problem microseconds, so it gets them. So does an unpenalised one,
+        # where a flat direction turns a small gap into a large error of the coefficients.
         tol = default_tolerance(dtype)
-        aim = min(max(tol * (shape[0] * shape[1] / 1e7) ** 3, tol**2 / 100), tol)
+        aim = tol * min(max((shape[0] * shape[1] / 1e7) ** 3, tol), 1) / (1 + 1e4 * problem.may_separate)
     solver = SampledNewton(
-        tol=tol, aim=aim, may_separate=problem.may_separate, basis=basis, strategy=strategy, K=K.astype(dtype)
+        tol=tol, aim=aim, may_separate=problem.may_separate, basis=basis, strategy=strategy
     )
     return run(solver, objective, start, max_iter, step_seconds=strategy.step_seconds)
 
 
 def solve_tuned(problem: Problem, tol: Any, max_iter: Any, check_matrix: Callable[[], None]) -> Solution:
     """`check_matrix` raises if X is not finite. It is needed only if the quick solver fails."""
-    quick = run_newton(problem, problem.start, None, tol, max_iter)
+    quick = run_newton(problem, problem.start, None, tol, max_iter, may_round=True)
     if not is_tracing():
-        if quick.status == Status.OPTIMAL and not problem.delicate:
-            return Solution(quick, None)
-        check_matrix()
-        if quick.status == Status.MAX_ITER:
-            return Solution(quick, None)
-        return _resume(problem, quick, tol, max_iter)
+        if quick.status != Status.OPTIMAL or problem.delicate:
+            check_matrix()
+            return _recover(problem, quick, tol, max_iter)
+        return Solution(quick, None)
 
     # Under `vmap` a `cond` would run both branches. This loop runs only if some problem needs it.
     settled = (quick.status == Status.MAX_ITER) | ((quick.status == Status.OPTIMAL) & ~problem.delicate)
@@ -77,6 +79,27 @@ def solve_tuned(problem: Problem, tol: Any, max_iter: Any, check_matrix: Callabl
         lambda _: (jnp.bool_(True), _resume(problem, quick, tol, jnp.where(settled, 0, max_iter))),
         (settled, unchanged),
     )[1]
+
+
+def _recover(problem: Problem, quick: Outcome, tol: Any, max_iter: int) -> Solution:
+    """The later stages on concrete input, where one that is not needed costs no compilation."""
+
+    def unrounded(last: Outcome) -> Outcome:
+        return followed_by(
+            last, run_newton(problem, Point(last.solution.x, None), None, tol, max_iter - last.nit)
+        )
+
+    objective = problem.objective
+    if quick.status == Status.NONCONVEX and _strategy(objective, True).metric_dtype != objective.ridge.dtype:
+        quick = unrounded(quick)
+    if quick.status == Status.MAX_ITER or (quick.status == Status.OPTIMAL and not problem.delicate):
+        return Solution(quick, None)
+    careful, basis = _resume(problem, quick, tol, max_iter)
+    if careful.status == Status.STALLED and basis is not None and not basis.aliased.any():
+        # A huge outlier shapes the basis, which then suits none of the rows that matter.
+        plain = unrounded(careful)
+        careful = plain if plain.status == Status.OPTIMAL else careful
+    return Solution(careful, basis)
 
 
 def _resume(problem: Problem, quick: Outcome, tol: Any, max_iter: Any) -> Solution:

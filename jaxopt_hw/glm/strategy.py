@@ -27,8 +27,12 @@ class Machine(NamedTuple):
     """A Cholesky factorisation, per cubed unknown."""
 
 
-CPU = Machine(2e4, 0.7, 20, 1.4, 0.0105, 0.021, 0.005)
+CPU = Machine(2e4, 0.7, 20, 0.9, 0.009, 0.019, 0.005)
 GPU = Machine(3e5, 0.007, 0.05, 0.012, 5e-5, 4e-5, 2e-4)
+
+
+_NARROW_PENALTY = 100
+"""A narrow Gram matrix costs as if it had this many more columns, since its products run below peak."""
 
 
 class Strategy(NamedTuple):
@@ -59,13 +63,13 @@ def choose_strategy(
 
     def row_cost(rounded: bool) -> float:
         product = machine.product32 if rounded or dtype == np.float32 else machine.product64
-        return unknowns * (machine.block_entry + product * unknowns)
+        return unknowns * (machine.block_entry + product * (unknowns + _NARROW_PENALTY))
 
-    worth_rounding = rows * (row_cost(False) - row_cost(True)) > 5e5 * (platform == "cpu") + 0.1 * iteration
+    worth_rounding = rows * (row_cost(False) - row_cost(True)) > 2e5 * (platform == "cpu") + 0.1 * iteration
     rounded = may_round and worth_rounding
     sizes = unknowns * np.geomspace(2, 1e5, 100)
     best = int(sizes[np.argmin(sizes * row_cost(rounded) + 16 * iteration / np.log(sizes / unknowns))])
-    sampled = may_sample and best < 0.7 * rows and (rows - best) * row_cost(rounded) > 5e5
+    sampled = may_sample and best < 0.7 * rows and (rows - best) * row_cost(rounded) > 1e6
     metric = (best if sampled else rows) * row_cost(rounded) + machine.factor * unknowns**3
     metric += sampled * rows * runs * machine.margin
     return Strategy(

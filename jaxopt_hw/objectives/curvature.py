@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxopt_hw.core.linalg import sum_first
+
 
 class Curvature(NamedTuple):
     """One small matrix S per row, with rows on the last axis.
@@ -31,7 +33,7 @@ class Curvature(NamedTuple):
 
     @property
     def trace(self) -> Array:
-        return self.diagonal if self.coupling is None else self.diagonal.sum(0)
+        return self.diagonal if self.coupling is None else sum_first(self.diagonal)
 
     def scaled(self, weights: Array) -> "Curvature":
         coupling = None if self.coupling is None else self.coupling * jnp.sqrt(weights)
@@ -42,4 +44,4 @@ class Curvature(NamedTuple):
         if self.coupling is None:
             return self.diagonal * change
         coupled = self.coupling * change
-        return self.diagonal * change - self.coupling * (coupled.sum(0) - coupled)
+        return self.diagonal * change - self.coupling * (sum_first(coupled) - coupled)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
 
+from jaxopt_hw.core.linalg import sum_first
 from jaxopt_hw.objectives.curvature import Curvature
 
 
@@ -58,13 +59,27 @@ def _exponential_remainder(t: Array) -> Array:
     return jnp.expm1(t) - t
 
 
+@jax.jit
+def _softplus(t: Array) -> Array:
+    """log(1 + exp(t)) to rounding, by the series of log(1 + e) = 2 artanh(s) with s = e / (2 + e) ≤ 1/3.
+
+    XLA's CPU `log1p` is a scalar library call, which made this three times slower.
+    """
+    odds = jnp.exp(jnp.where(t < 0, t, -t))
+    s = odds / (2 + odds)
+    terms, square, series = 18 if t.dtype == jnp.float64 else 9, s * s, 0.0
+    for power in range(2 * terms - 1, 0, -2):
+        series = series * square + 2 / power
+    return jnp.where(t < 0, 0, t) + s * series
+
+
 class Binomial(Family):
     """Logit link, y in {0, 1}."""
 
     name = "binomial"
 
     def loss(self, z: Array, y: Array) -> Array:
-        return jnp.logaddexp(0, (1 - 2 * y) * z)
+        return _softplus((1 - 2 * y) * z)
 
     def derivative(self, z: Array, y: Array) -> Array:
         # Not σ(z) − y, which rounds to zero for a well-fitted event.
@@ -97,22 +112,22 @@ class Multinomial(Family):
 
     def loss(self, z: Array, y: Array) -> Array:
         # Apart from the own class's term, so that log1p keeps a tiny loss exact.
-        lead = z - jnp.sum(y * z, 0)
+        lead = z - sum_first(y * z)
         top = jax.lax.stop_gradient(lead.max(0))
-        return top + jnp.log1p(jnp.sum((1 - y) * jnp.exp(lead - top), 0) + jnp.expm1(-top))
+        return top + jnp.log1p(sum_first((1 - y) * jnp.exp(lead - top)) + jnp.expm1(-top))
 
     def derivative(self, z: Array, y: Array) -> Array:
         others = (1 - y) * self.mean(z)
-        return others - y * others.sum(0)
+        return others - y * sum_first(others)
 
     def curvature(self, z: Array, y: Array) -> Curvature:
         shares = self.mean(z)
-        rest = jnp.where(shares > 0.6, jnp.where(shares > 0.6, 0, shares).sum(0), 1 - shares)
+        rest = jnp.where(shares > 0.6, sum_first(jnp.where(shares > 0.6, 0, shares)), 1 - shares)
         return Curvature(shares * rest, shares)
 
     def mean(self, z: Any) -> Any:
         odds = z.__array_namespace__().exp(z - z.max(0))
-        return odds / odds.sum(0)
+        return odds / sum_first(odds)
 
     def start(self, y: Any, weights: Any, offset: Any) -> Any:
         return y.__array_namespace__().log(_average(y, weights)) - _average(offset, weights)
