@@ -37,14 +37,16 @@ _SUPPORTED = frozenset(
 
 def jit_quickly(function: Callable[..., Any], **settings: Any) -> Any:
     """`jax.jit` with the options that compile fastest. Only for a program that no other one calls."""
-    return jax.jit(function, compiler_options=_QUICK_OPTIONS, **settings)
+    # LLVM's top level takes a quarter longer, for a few per cent in loops that large problems barely notice.
+    options = _QUICK_OPTIONS | {"xla_backend_optimization_level": 2}
+    return jax.jit(function, compiler_options=options, **settings)
 
 
 def jit_small(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    """`jit_quickly(function)` for CPU arguments like these, as one kernel where that is faster."""
+    """`jax.jit(function)` for small CPU arguments like these, as one kernel where that is faster."""
     jitted = jax.jit(function)
     if not _IS_JAX_0_10 or not _suits_one_kernel(jitted.trace(*arguments).jaxpr):
-        return jit_quickly(function)
+        return jax.jit(function, compiler_options=_QUICK_OPTIONS)
 
     def merged(*arguments: Any) -> Any:
         return set_xla_metadata(jitted(*arguments), xla_cpu_small_call="true", inlineable="false")
