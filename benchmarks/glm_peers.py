@@ -69,7 +69,7 @@ def _glum(task: Task) -> Fit:
     def make(tol: float, **settings: Any) -> Any:
         return GeneralizedLinearRegressor(gradient_tol=tol, **settings)
 
-    link = "logit" if task.family == "binomial" else "log"
+    link = {"binomial": "logit", "gaussian": "identity"}.get(task.family, "log")
     ratio = task.l1 / strength if strength else 0
     return _estimator(task, make, family=task.family, link=link, alpha=strength / len(task.y), l1_ratio=ratio)
 
@@ -127,9 +127,11 @@ def peers(task: Task) -> dict[str, Fit]:
     """Those that solve this task and are installed, with the usual winner first."""
     binomial, classes = task.family == "binomial", task.family in ("binomial", "multinomial")
     smooth, small_hessian = task.l1 == 0, task.X.shape[1] <= 4000
+    iterative = smooth and task.family != "gaussian"
     candidates = {
-        "newton-cholesky": (smooth and small_hessian, partial(_scikit_learn, solver="newton-cholesky")),
-        "lbfgs": (smooth, partial(_scikit_learn, solver="lbfgs")),
+        "Ridge": (smooth and not iterative, partial(_estimator, make=linear_model.Ridge, alpha=task.l2)),
+        "newton-cholesky": (iterative and small_hessian, partial(_scikit_learn, solver="newton-cholesky")),
+        "lbfgs": (iterative, partial(_scikit_learn, solver="lbfgs")),
         "newton-cg": (smooth and classes, partial(_scikit_learn, solver="newton-cg")),
         # It penalises the intercept, so it solves another problem if there is one.
         "liblinear": (
@@ -152,18 +154,18 @@ def time_to_accuracy(
         warnings.simplefilter("ignore")
         time.sleep(PAUSE_SECONDS)
         fit(1e-12, 1)
-        # Iterations that fit in the limit, found by doubling, so that a slow peer is cut short.
-        max_iter = 8
-        while True:
-            seconds, answer = time_once(partial(fit, 1e-12, max_iter))
+        # Tolerance and iteration limit rise together, so that a slow peer is cut short.
+        for exponent in range(2, 14):
+            max_iter = 2 ** (exponent + 2)
+            seconds, answer = time_once(call := partial(fit, 10.0**-exponent, max_iter))
             if gap(*answer) <= accuracy:
                 break
-            if seconds > limit or max_iter > 1e5:
+            if seconds > limit or exponent == 13:
                 return None
-            max_iter *= 2 if seconds > limit / 8 else 8
-        for exponent in range(2, 13):
-            call = partial(fit, 10.0**-exponent, max_iter)
-            seconds, answer = time_once(call)
-            if gap(*answer) <= accuracy:
+        # If the iteration limit was what held it back, a looser tolerance does too.
+        for looser in range(exponent - 1, 1, -1):
+            trial, answer = time_once(loose := partial(fit, 10.0**-looser, max_iter))
+            if gap(*answer) > accuracy:
                 break
+            seconds, call = trial, loose
         return seconds if seconds > 2 else measure(call, budget=0.5).warm

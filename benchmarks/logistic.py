@@ -38,7 +38,7 @@ def six_problems(spam_path: str | None, seed: int) -> dict[str, Callable[[], Any
 def contest(name: str, task: Task, chosen: Collection[str] | None = None) -> dict[str, Any]:
     """Our first and warm time, each peer's warm time, and the ratio to the fastest peer."""
     fit = partial(jh.fit_glm, task.X, task.y, task.family, task.l2, task.l1, task.intercept)
-    first, warm, ours = measure(fit, budget=2)
+    first, warm, ours = measure(fit)
     reference = fit(tol=1e-14)
     best = task.objective(reference.coef, reference.intercept)
 
@@ -52,7 +52,7 @@ def contest(name: str, task: Task, chosen: Collection[str] | None = None) -> dic
     for peer, call in peers(task).items():
         if not chosen or peer in chosen:
             fastest = min(filter(None, times.values()), default=10 * warm + 1)
-            times[peer] = time_to_accuracy(call, gap, limit=2 * fastest)
+            times[peer] = time_to_accuracy(call, gap, limit=1.5 * fastest)
     fastest = min(filter(None, times.values()), default=np.inf)
     row = {"problem": name, "first": first, "warm": warm, "peers": times, "ratio": fastest / warm}
     print(

@@ -142,14 +142,9 @@ def _transposed_product(a: Array, b: Array) -> Array:
 class Cholesky(NamedTuple):
     """A factor of a symmetric matrix H, scaled to a unit diagonal: `D H D = lower @ lower.T`."""
 
-    upper: Array
-    """Row by row, this is the layout of LAPACK's `lower`, so it passes between programs as it is."""
+    lower: Array
     scale: Array
     """The diagonal of D."""
-
-    @property
-    def lower(self) -> Array:
-        return self.upper.mT
 
     @property
     def pivots(self) -> Array:
@@ -157,16 +152,16 @@ class Cholesky(NamedTuple):
 
         A singular matrix often has a finite factor, so judge the rank by these.
         """
-        return jnp.diagonal(self.upper) ** 2
+        return jnp.diagonal(self.lower) ** 2
 
     def solve(self, rhs: Array) -> Array:
         """`H⁻¹ rhs` in the dtype of `rhs`, for a vector or a matrix."""
         scale = self.scale.astype(rhs.dtype)[:, None]
         columns = scale * rhs.reshape(len(rhs), -1)
-        if rhs.dtype != self.upper.dtype:
+        if rhs.dtype != self.lower.dtype:
             # Keep the right-hand side within the range of the narrower type.
             size = jnp.abs(columns).max() + jnp.finfo(rhs.dtype).tiny
-            columns, scale = (columns / size).astype(self.upper.dtype), scale * size
+            columns, scale = (columns / size).astype(self.lower.dtype), scale * size
         for transpose in (False, True):
             columns = lax.linalg.triangular_solve(
                 self.lower, columns, left_side=True, lower=True, transpose_a=transpose
@@ -180,4 +175,4 @@ def cholesky(matrix: Array, shift: Any = 0.0) -> Cholesky:
     scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     scaled = matrix * scale[:, None] * scale + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
     # LAPACK is column-major, so it reads the transpose without a copy.
-    return Cholesky(lax.linalg.cholesky(scaled.T, symmetrize_input=False).T, scale)
+    return Cholesky(lax.linalg.cholesky(scaled.T, symmetrize_input=False), scale)

@@ -27,7 +27,7 @@ _COPY_BYTES = 1 << 19
 class Problem(NamedTuple):
     objective: GLMObjective
     start: Point
-    """The fit with an intercept alone."""
+    """Near the fit with an intercept alone."""
     may_separate: Any
     delicate: Any
     """A column varies by little more than its rounding, so only the careful solver can judge it."""
@@ -131,7 +131,7 @@ def _assemble(data: Data, survey: Any, family: Family, intercept: bool, constant
     zero = xp.zeros((), dtype=dtype)
     level = constant(family.start(data.y, weights, offset)) if intercept else zero
     at_edge = ~xp.isfinite(level).all()
-    level = xp.where(at_edge, zero, level)
+    level = family.short_of(xp.where(at_edge, zero, level))
     if contrasts is not None:
         level = (level - level.mean()).reshape(-1, 1)
     objective = GLMObjective(

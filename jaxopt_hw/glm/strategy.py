@@ -72,10 +72,17 @@ def choose_strategy(
     sampled = may_sample and best < 0.7 * rows and (rows - best) * row_cost(rounded) > 1e6
     metric = (best if sampled else rows) * row_cost(rounded) + machine.factor * unknowns**3
     metric += sampled * rows * runs * machine.margin
+    first = min(best, max(best // 4, 4 * unknowns))
+    block = -(-first // -(-first // block_rows(unknowns)))
+
+    def filling_blocks(size: int) -> int:
+        # A sample is only about the size asked for, and one row too many costs a whole block.
+        return round(size / block) * block - min(block // 8, 2 * math.isqrt(size) // 3)
+
     return Strategy(
-        sample_rows=best if sampled else 0,
-        first_rows=min(best, max(best // 4, 4 * unknowns)) if sampled else rows,
-        block_rows=min(block_rows(unknowns), 2 ** math.ceil(math.log2(best / 8))),
+        sample_rows=filling_blocks(best) if sampled else 0,
+        first_rows=filling_blocks(first) if sampled else rows,
+        block_rows=block,
         metric_dtype=np.dtype(np.float32 if rounded else dtype),
         refresh_price=metric / iteration,
         step_seconds=(iteration + metric / 3) * 1e-9,

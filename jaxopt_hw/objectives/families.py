@@ -43,6 +43,10 @@ class Family:
         """An intercept that fits without any column. It is infinite if y is all at one edge of its range."""
         raise NotImplementedError
 
+    def short_of(self, level: Any) -> Any:
+        """Where a solver does best to set out from, given the intercept of `start`."""
+        return level
+
     def gains(self, change: Array, y: Array) -> Array:
         """Entries that are all non-negative if, and only if, endless moves along `change` never hurt."""
         return -jnp.abs(change)
@@ -100,6 +104,10 @@ class Binomial(Family):
     def start(self, y: Any, weights: Any, offset: Any) -> Any:
         odds = (weights * y).sum() / (weights * (1 - y)).sum()
         return y.__array_namespace__().log(odds) - _average(offset, weights)
+
+    def short_of(self, level: Any) -> Any:
+        # Slopes push the intercept outward. From nearer zero, the first line search stretches both together.
+        return level - level.__array_namespace__().tanh(2 * level) / 2
 
     def gains(self, change: Array, y: Array) -> Array:
         return (2 * y - 1) * change
