@@ -12,6 +12,8 @@ PROVED = 5
 """A derivative is correct once its error is known to be below this many times `rtol`."""
 SINGLE_ROUNDING = 3e-6
 DOUBLE_ROUNDING = 1e-12
+_LONG_SUM_ROUNDING = 4
+"""How many times `SINGLE_ROUNDING` a float32 product over hundreds of rows may be off."""
 
 _OBSTACLES: dict[str, Callable[[Probes], np.ndarray]] = {
     "the function is not finite on both sides of x0, which may be on the edge of its domain. "
@@ -76,6 +78,8 @@ class Evidence:
             doubtful = excess > 100 * DOUBLE_ROUNDING * typical
             slack = SINGLE_ROUNDING * self._term_sizes(single, typical) + DOUBLE_ROUNDING * typical
             wrong = (excess > slack) & ~single.slopes.disputed
+            if wrong.any() and float32_in_use():
+                wrong &= excess > _LONG_SUM_ROUNDING * slack
             if wrong.any():
                 return Ruling(
                     Verdict.WRONG, f"is wrong. Its relative error is {error:.1e}.", wrong * single.errors

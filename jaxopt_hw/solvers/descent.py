@@ -25,14 +25,15 @@ T = TypeVar("T")
 _LARGEST_DENSE_EXAMINATION = 64
 _STEPS_BETWEEN_LIFTS = 64
 _MOST_STRIKES = 3
+_METRICS = ("fun", "grad_norm", "step", "decrement")
 
 
 class Solution(NamedTuple):
     x: Array
     fun: Array
     jac: Array
-    plateau: Array
-    """Whether the solve stalled because f is flat here."""
+    flat: Array
+    """Whether the solve stalled on a plateau, or is optimal with a singular Hessian."""
 
 
 class _State(NamedTuple):
@@ -50,7 +51,7 @@ class _State(NamedTuple):
     """The gradient norm at which a point that failed its examination should pass."""
     progress: Progress
     status: Array
-    plateau: Array
+    flat: Array
     metrics: dict[str, Array]
 
 
@@ -79,8 +80,8 @@ class Descent:
             recheck_norm=zero + jnp.inf,
             progress=Progress.blank(x.dtype),
             status=jnp.int32(RUNNING),
-            plateau=no,
-            metrics=dict.fromkeys(["fun", "grad_norm", "step", "decrement"], nan),
+            flat=no,
+            metrics=dict.fromkeys(_METRICS, nan),
         )
 
     def step(self, objective: Objective, state: _State) -> _State:
@@ -143,21 +144,10 @@ class Descent:
             (not_convex, Status.NONCONVEX),
             (hopeless | finding.plateau, Status.STALLED),
         )
-        plateau = finding.plateau | _is_underflowing(norm)
+        flat = jnp.where(optimal, finding.optimal & ~finding.unique, finding.plateau | _is_underflowing(norm))
         metrics = {"fun": here.value, "grad_norm": norm, "step": taken, "decrement": newton_decrement}
         return _State(
-            here,
-            start,
-            memory,
-            move,
-            slope,
-            advised,
-            polish,
-            recheck_norm,
-            progress,
-            status,
-            plateau,
-            metrics,
+            here, start, memory, move, slope, advised, polish, recheck_norm, progress, status, flat, metrics
         )
 
     def status(self, objective: Objective, state: _State) -> Array:
@@ -165,10 +155,9 @@ class Descent:
 
     def report(self, objective: Objective, state: _State) -> Report:
         here = state.here
-        names = "fun", "grad_norm", "step", "decrement"
         return Report(
-            Solution(here.x, here.value, here.gradient, state.plateau),
-            {name: state.metrics[name] for name in names},
+            Solution(here.x, here.value, here.gradient, state.flat),
+            {name: state.metrics[name] for name in _METRICS},
         )
 
     def _search(self, objective: Objective, state: _State) -> tuple[Iterate, Array]:

@@ -26,7 +26,6 @@ _OPTIONS = {
     "newton": {"line_search"},
     "damped_newton": set(),
 }
-METHOD_NAMES = tuple(_OPTIONS)
 _HESSIAN_COPIES = 5
 
 
@@ -60,16 +59,15 @@ def configure(
         size = layout.size
         require_memory(_HESSIAN_COPIES * 8 * size**2, f"A {size}×{size} Hessian (method 'lbfgs' needs none)")
     tolerances = Tolerances(tol=number("tol", tol), gtol=number("gtol", gtol), xtol=number("xtol", xtol))
-    return Descent(method=chosen, tolerances=tolerances), count(
-        "max_iter", max_iter, chosen.max_iter, least=0
-    )
+    limit = count("max_iter", max_iter, chosen.max_iter, least=0)
+    return Descent(method=chosen, tolerances=tolerances), limit
 
 
 def _method(method: Any, layout: Layout, options: dict[str, Any]) -> Method:
     name = method.lower().replace("-", "_") if isinstance(method, str) else None
     name = "lbfgs" if name == "l_bfgs" else name
     if name not in _OPTIONS and not (hasattr(method, "init") and hasattr(method, "update")):
-        names = ", ".join(map(repr, METHOD_NAMES))
+        names = ", ".join(map(repr, _OPTIONS))
         raise ValueError(f"method must be one of {names}, or an optax optimiser, but it is {method!r}.")
     for option in options.keys() - _OPTIONS.get(name or "", set()):
         owners = " or ".join(repr(owner) for owner, known in _OPTIONS.items() if option in known)

@@ -28,13 +28,18 @@ class MinimizeResult(Result):
 
     x: Any
     jac: Any
-    _plateau: Any
+    _flat: Any
 
     def _explain(self, status: Status) -> str:
-        if status == Status.STALLED and self._plateau:
+        if status == Status.STALLED and self._flat:
             return (
                 "The function is flat here, with no slope or curvature to follow, so this may not be a "
                 "minimum, and there may be none. Try another start."
+            )
+        if status == Status.OPTIMAL and self._flat:
+            return (
+                f"{status.description} The Hessian is singular to working precision, so points far from x "
+                "may be as good."
             )
         if status == Status.NONFINITE and not np.isfinite(self.fun):
             return "The function or its gradient is NaN or infinite at x0."
@@ -109,7 +114,7 @@ def minimize(
         solution, status, nit, history = run_differentiably(
             solver, objective, start, max_iter, precision.host
         )
-        x, value, gradient, plateau = solution
+        x, value, gradient, flat = solution
         result = MinimizeResult(
             x=layout.unflatten(x),
             fun=value,
@@ -117,7 +122,7 @@ def minimize(
             status=status,
             nit=nit,
             history=history,
-            _plateau=plateau,
+            _flat=flat,
         )
     warn_unless_optimal(result)
     return result

@@ -99,6 +99,24 @@ def test_float32_on_raw_wdbc(method):
     np.testing.assert_allclose(result.fun, 53.794611, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("terms", "status"), [(4, Status.OPTIMAL), (8, Status.STALLED)])
+@pytest.mark.filterwarnings("ignore::jaxopt_hw.ConvergenceWarning")
+def test_float32_admits_when_a_polynomial_fit_is_beyond_it(terms, status):
+    t = np.linspace(0, 1, 200)
+    A, b = t[:, None] ** np.arange(8) * (np.arange(8) < terms), np.sin(9 * t)
+    result = jh.minimize(lambda x, A: jnp.sum((A @ x - b) ** 2), jnp.zeros(8), (jnp.asarray(A),))
+    least = np.sum((A @ np.linalg.lstsq(A, b)[0] - b) ** 2)
+    assert (result.status, result.fun < 1.0001 * least) == (status, status is Status.OPTIMAL)
+
+
+def test_implicit_derivatives_pass_the_checker():
+    def outputs(slopes):
+        result = solve(slopes)
+        return result.fun + result.x @ result.x
+
+    assert jh.assert_derivatives(outputs, np.array([0.5, 3.0]), hess=jax.hessian(outputs))
+
+
 @pytest.mark.parametrize(
     ("method", "size"),
     [(m, 40) for m in ("gd", "nesterov", "newton", "damped_newton", optax.adam(0.1))] + [("lbfgs", 600)],

@@ -127,6 +127,7 @@ def test_degenerate_minimisers_are_optimal(name, method, scale):
     result = solve(name, [1.3, -0.4], method, scale)
     assert result.success
     assert result.fun <= 1e-10 * scale
+    assert name not in ("line", "quartic") or ("singular" in result.message) == (name == "line")
     assert name == "hinge" or solve(name, result.x, method, scale).success
 
 
