@@ -10,7 +10,7 @@ from jaxopt_hw.core.linalg import block_rows
 
 
 class Machine(NamedTuple):
-    """Rough costs in nanoseconds, measured on two CPU cores and on an H100. Only their ratios matter."""
+    """Rough costs in nanoseconds: measured on two CPU cores, and estimated for a GPU. Only ratios matter."""
 
     iteration: float
     """Overhead of one iteration."""
