@@ -11,7 +11,7 @@ import numpy as np
 from jaxopt_hw.core.memory import ProblemTooLargeError, require_memory
 from jaxopt_hw.core.precision import Precision, aligned_zeros, is_tracing
 from jaxopt_hw.core.validation import as_real_array, require, require_finite
-from jaxopt_hw.qp.program import Program
+from jaxopt_hw.qp.program import Program, factors_by_rows
 
 MOST_FACTORED = 10_000
 MOST_ENTRIES = 100_000_000
@@ -151,7 +151,10 @@ def _assemble_on_host(P: Any, q: Any, blocks: Sequence[Rows], lb: Any, ub: Any, 
     columns = len(q)
     height, width = _bucket(rows, columns), _bucket(columns, rows)
     is_large = 8 * height * width > _SHARED_BYTES
-    A = aligned_zeros((height, width), np.float64) if is_large else np.zeros((height, width))
+    by_rows = factors_by_rows(P, height, width)
+    shape = (height, width) if by_rows else (width, height)
+    matrix = aligned_zeros(shape, np.float64) if is_large else np.zeros(shape)
+    A = matrix if by_rows else matrix.T
     vectors = np.zeros(3 * width + 2 * height)
     vectors[:columns] = q
     lower, upper = limits = vectors[width:].reshape(2, -1)
@@ -165,7 +168,9 @@ def _assemble_on_host(P: Any, q: Any, blocks: Sequence[Rows], lb: Any, ub: Any, 
     if P is not None:
         given, P = np.asarray(P, np.float64), np.zeros((width,) * P.ndim)
         P[(slice(columns),) * P.ndim] = (given + given.T) / 2
-    return Program(P, jax.device_put(A) if is_large else A, vectors)
+    return Program(
+        P=P, matrix=jax.device_put(matrix) if is_large else matrix, vectors=vectors, by_rows=by_rows
+    )
 
 
 @jax.jit
@@ -177,4 +182,5 @@ def _assemble_on_device(P: Any, q: Any, blocks: Sequence[Rows], lb: Any, ub: Any
     limits = jnp.concatenate([jnp.broadcast_to(*pair) for pair in zip(parts, 2 * sizes, strict=True)])
     limits = jnp.where(jnp.abs(limits) >= INFINITE_LIMIT, jax.lax.stop_gradient(limits) * jnp.inf, limits)
     A = jnp.concatenate([block.matrix for block in blocks if len(block.matrix)])
-    return Program(None if P is None else (P + P.T) / 2, A, jnp.concatenate([q, limits]))
+    P, by_rows = None if P is None else (P + P.T) / 2, factors_by_rows(P, *A.shape)
+    return Program(P=P, matrix=A if by_rows else A.T, vectors=jnp.concatenate([q, limits]), by_rows=by_rows)

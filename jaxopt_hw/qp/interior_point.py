@@ -1,23 +1,25 @@
-"""The interior-point method as a solver for the driver: when to step, polish, check and stop."""
+"""The interior-point method as a solver for the driver."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxopt_hw.core.driver import Report, first_status
+from jaxopt_hw.core.driver import Report
+from jaxopt_hw.core.precision import default_platform
 from jaxopt_hw.core.pytree import pytree, static
-from jaxopt_hw.core.status import Status
-from jaxopt_hw.qp import kkt, verdict
-from jaxopt_hw.qp.program import Program, largest
+from jaxopt_hw.qp import verdict
+from jaxopt_hw.qp.course import Course, Findings, first_course, next_course
+from jaxopt_hw.qp.factor import Factoring
+from jaxopt_hw.qp.program import Program, choose, largest
 from jaxopt_hw.qp.scaling import Units, equilibrate
-from jaxopt_hw.qp.step import K, Point, Residuals, choose, move, starting_point
+from jaxopt_hw.qp.step import CERTIFY, POLISH, START, STEP, Point, Residuals, move, start
 
-_START, _STEP, _POLISH = map(np.int32, range(3))
-_PATIENCE = 6
-# A point this far inside the tolerance is not worth another step.
-_AMPLE = 1e-3
+_METRICS = ("fun", "primal_residual", "dual_residual", "gap")
+# From this order on, a factorisation costs so many solves that it pays to save some, and to cheapen them.
+_COSTLY_ORDER = 100
 
 
 class Solution(NamedTuple):
@@ -34,147 +36,113 @@ class Solution(NamedTuple):
 class _State(NamedTuple):
     units: Units
     status: Array
-    action: Array
     point: Point
     residuals: Residuals
     best: Solution
-    error: Array
-    """That of `best`, as a multiple of the tolerance. Infinite until a point has been checked."""
-    has_ray: Array
-    """Given a ray, the solve restarts with q = 0, to find a feasible point or prove there is none."""
-    polish_below: Array
-    shift: Array
-    idle: Array
-    """Steps since the last progress."""
-    remaining: Array
-    """The share of the embedding's first residuals that is left."""
+    course: Course
     metrics: dict[str, Array]
+
+
+class _Evidence(NamedTuple):
+    error: Array
+    y: Array
+    infeasible: Any
+    ray: Array
+    found_ray: Any
+    side: Array
 
 
 @pytree
 class InteriorPoint:
     tol: Any
-    form: kkt.Form = static()
-    correctors: int = static()
+    pivoted: bool = static(default=False)
 
     label = "interior point"
     primed_by_step = True
 
-    def init(self, program: Program, start: None) -> _State:
-        x, y, zero = jnp.zeros_like(program.q), jnp.zeros_like(program.lower), jnp.zeros((), program.A.dtype)
-        pairs = jnp.stack([y, y])
-        return _State(
-            units=equilibrate(program),
-            status=verdict.initial_status(program),
-            action=jnp.asarray(_START),
-            point=Point(x, y, pairs, pairs, zero, y),
-            residuals=Residuals(y, x),
-            best=Solution(x, y, y, y, zero, x),
-            error=zero + jnp.inf,
-            has_ray=jnp.array(False),
-            polish_below=zero + K("PB", 1e2),
-            shift=zero + K("SHIFT", 4) * jnp.finfo(x.dtype).eps,
-            idle=jnp.int32(0),
-            remaining=zero + 1,
-            metrics=dict.fromkeys(
-                ("fun", "primal_residual", "dual_residual", "gap")
-                + (("error", "left", "kappa", "act", "shift", "ny", "nx") if K("DEBUG", 0) else ()),
-                zero + jnp.nan,
-            ),
+    def init(self, program: Program, _: None) -> _State:
+        x, y = jnp.zeros_like(program.q), jnp.zeros_like(program.lower)
+        zero, pairs = jnp.zeros((), x.dtype), jnp.stack([y, y])
+        point, best = Point(x, y, pairs, pairs, zero, y), Solution(x, y, y, y, zero, x)
+        status, metrics = verdict.initial_status(program), dict.fromkeys(_METRICS, zero + jnp.nan)
+        course = first_course(x.dtype, self._starts_rough(program))
+        return _State(equilibrate(program), status, point, Residuals(y, x), best, course, metrics)
+
+    def _starts_rough(self, program: Program) -> bool:
+        """Whether the early normal equations are formed in float32, which a CPU does twice as fast."""
+        is_costly = len(program.matrix) > _COSTLY_ORDER and program.matrix.size > 100_000
+        return (
+            is_costly and program.q.dtype == jnp.float64 and default_platform() == "cpu" and not self.pivoted
         )
 
     def step(self, program: Program, state: _State) -> _State:
-        units, starting, polishing = state.units, state.action == _START, state.action == _POLISH
-        eps = jnp.finfo(program.A.dtype).eps
-        point, left = lax.cond(
-            starting,
-            lambda: (starting_point(program, units), jnp.ones_like(state.remaining)),
-            lambda: move(
-                program,
-                units,
-                state.point,
-                state.residuals,
-                polishing,
-                self.form,
-                state.shift,
-                self.correctors,
-            ),
+        units, course, action = state.units, state.course, state.course.action
+        walking, rough = action <= STEP, course.rough & (action == STEP)
+        q = jnp.where(course.seeking, 0, program.q)
+        posed = replace(program, P=jax.tree.map(lambda P: jnp.where(course.seeking, 0, P), program.P))
+        how = Factoring(course.shift, rough if self._starts_rough(program) else None, self.pivoted)
+        correctors = 2 if self.pivoted or len(program.matrix) > _COSTLY_ORDER else 0
+        point, left, refinements, solved = lax.cond(
+            action == START,
+            lambda: start(program, units),
+            lambda: move(posed, units, state.point, state.residuals, q, action, how, correctors),
         )
         x, y = point.x, point.y
         Gx, Px = program.constrained(x), program.curved(x)
-        residuals = Residuals(Gx, Px + jnp.where(state.has_ray, 0, program.q) + program.combined(y))
-        value = jnp.sum(x * (Px / 2 + program.q))
-        gap = jnp.sum(point.s * point.z)
-        broken = ~jnp.isfinite(gap + value + residuals.dual.sum() + point.kappa)
+        residuals = Residuals(Gx, jnp.where(course.seeking, 0, Px) + program.combined(y))
+        value, products = jnp.sum(x * (Px / 2 + program.q)), jnp.sum(point.s * point.z)
+        linear_gap = jnp.sum(x * q) + jnp.sum(y * program.limit(y))
+        gap = linear_gap + jnp.where(course.seeking, 0, jnp.sum(x * Px))
+        dual_residual = largest(residuals.balance + q)
+        broken = ~jnp.isfinite(value + dual_residual + jnp.where(walking, products, 0)) | (rough & ~solved)
+        distance = products / (self.tol * (jnp.abs(value) + jnp.minimum(units.objective, 1)))
+        distance = jnp.where(course.seeking, jnp.inf, distance)
 
         # The full checks cost several passes over A, so they wait until they have a chance.
-        near = gap <= K("NEAR", 1e3) * self.tol * (jnp.abs(value) + jnp.minimum(units.objective, 1))
         inside = verdict.within_bounds(program, x)
-        errors = lax.cond(
-            near | polishing | state.has_ray,
-            lambda: verdict.optimality_errors(program, units, inside, y, self.tol),
-            lambda: verdict.Errors(*jnp.full(2, jnp.inf, x.dtype)),
+        nothing = _Evidence(jnp.full((), jnp.inf, x.dtype), y, False, x, False, point.side)
+        evidence = lax.switch(
+            jnp.where(action == CERTIFY, 2, (action == POLISH) | (distance <= 30) | course.seeking),
+            [
+                lambda: nothing,
+                lambda: nothing._replace(
+                    error=verdict.error(program, units, inside, y, self.tol, course.seeking)
+                ),
+                lambda: _Evidence(
+                    nothing.error,
+                    *verdict.farkas(program, units, y),
+                    *verdict.ray(program, units, x),
+                    verdict.amended_guess(program, units, x, Gx, y, point.side),
+                ),
+            ],
         )
-        diverging = ~polishing & (jnp.maximum(largest(y / units.dual), largest(Gx / units.primal)) > 1e3)
-        (farkas, infeasible), (ray, found_ray) = lax.cond(
-            diverging,
-            lambda: (verdict.farkas_certificate(program, units, y), verdict.improving_ray(program, units, x)),
-            lambda: ((y, False), (x, False)),
+        improved = ~broken & (evidence.error <= course.error) & (walking | (evidence.error <= 1))
+        found = Findings(
+            broken=broken,
+            left=left,
+            refinements=refinements,
+            error=jnp.where(improved, evidence.error, course.error),
+            passed=evidence.error <= 1,
+            distance=distance,
+            settled=(point.side != state.point.side).sum() <= 1,
+            gap=gap,
+            growth=jnp.where(
+                linear_gap < 0, jnp.maximum(largest(y / units.dual), largest(Gx / units.primal)), 0
+            ),
+            infeasible=evidence.infeasible,
+            found_ray=evidence.found_ray & ~course.seeking,
+            amended=(evidence.side != point.side).any(),
         )
-        found_ray &= ~state.has_ray
-
-        error = jnp.where(state.has_ray, errors.primal, errors.overall)
-        improved = ~broken & ((error <= state.error) | infeasible)
-        candidate = Solution(inside, jnp.where(infeasible, farkas, y), point.side, Gx, value, state.best.ray)
-        best = choose(improved, candidate, state.best)._replace(ray=jnp.where(found_ray, ray, state.best.ray))
-        least = jnp.where(found_ray, jnp.inf, jnp.where(improved, error, state.error))
-
-        accepted = ~polishing & ~broken
-        remaining = jnp.where(starting, 1, state.remaining * jnp.where(accepted, left, 1))
-        advancing = accepted & (left < 0.99) & (remaining > eps**2) & ~near
-        idle = jnp.where(starting | advancing | (error < 0.9 * state.error), 0, state.idle + 1)
-        # With the tolerance met, the first step that brings nothing is the last.
-        stuck = idle >= jnp.where(least <= 1, 2, _PATIENCE)
-        ample = least <= jnp.maximum(_AMPLE, 10 * eps / self.tol)
-        finished = polishing & (ample | stuck | (error <= 1))
-        polish = accepted & ~state.has_ray & (stuck | ample | (error <= state.polish_below))
-        finished |= stuck & ~polish
-        status = first_status(
-            (infeasible, Status.INFEASIBLE),
-            (state.has_ray & (least <= 1), Status.UNBOUNDED),
-            (finished & (least <= 1), Status.OPTIMAL),
-            (finished & ~found_ray, Status.STALLED),
-        )
-        metrics = {
-            "fun": value,
-            "primal_residual": largest(Gx - jnp.clip(Gx, program.lower, program.upper)),
-            "dual_residual": largest(residuals.dual),
-            "gap": jnp.where(polishing, jnp.abs(y * (program.limit(y) - Gx)).sum(), gap),
-        }
-        if K("DEBUG", 0):
-            metrics |= dict(  # noqa
-                error=error,
-                left=left,
-                kappa=point.kappa / units.objective,
-                act=state.action * 1.0 + 0 * left,
-                shift=state.shift,
-                ny=largest(y / units.dual),
-                nx=largest(Gx / units.primal),
-            )
-        return _State(
-            units,
-            status,
-            jnp.where(found_ray, _START, jnp.where(polish, _POLISH, _STEP)),
-            *choose(accepted, (point, residuals), (state.point, state.residuals)),
-            best,
-            least,
-            state.has_ray | found_ray,
-            jnp.where(polish, 1e-2 * error, state.polish_below),
-            jnp.where(broken & ~polishing, 30 * state.shift, state.shift),
-            idle,
-            remaining,
-            metrics,
-        )
+        # After a stall, the first phase's point is a better answer than one that is merely feasible.
+        shown = evidence.infeasible | (improved & (course.has_ray | ~course.seeking))
+        best = choose(shown, Solution(inside, evidence.y, point.side, Gx, value, x), state.best)
+        best = best._replace(ray=jnp.where(found.found_ray, evidence.ray, state.best.ray))
+        primal_residual = largest(Gx - jnp.clip(Gx, program.lower, program.upper))
+        metrics = dict(zip(_METRICS, (value, primal_residual, dual_residual, gap), strict=True))
+        course, status = next_course(course, found, self.tol)
+        point, residuals = choose(walking & ~broken, (point, residuals), (state.point, state.residuals))
+        point = point._replace(side=jnp.where(found.amended, evidence.side, point.side))
+        return _State(units, status, point, residuals, best, course, metrics)
 
     def status(self, program: Program, state: _State) -> Array:
         return state.status

@@ -4,12 +4,12 @@ Newton's direction does not depend on units, so the data are never rescaled, and
 own. Units matter only for the starting point, the regularisation and the norms.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.qp.program import Program
 
 _SWEEPS = 3
@@ -28,21 +28,24 @@ class Units(NamedTuple):
 
 def equilibrate(program: Program) -> Units:
     """Units in which the rows and columns of A, the limits and the gradient all have a size near 1."""
-    squares = program.A**2
+    squares = replace(program, matrix=program.matrix * program.matrix)
 
     def sweep(_: int, scales: tuple[Array, Array]) -> tuple[Array, Array]:
-        columns = 1 / _or_one(matmul(1 / scales[0], squares))
-        return _or_one(matmul(squares, columns)), columns
+        rows = _or_one(squares.times(scales[1]))
+        return rows, 1 / _or_one(squares.transposed_times(1 / rows))
 
-    rows, columns = program.A.shape
-    start = _or_one(squares.sum(1)), jnp.ones(columns, squares.dtype)
+    start = program.split(jnp.ones_like(program.lower))
     primal = jnp.sqrt(jnp.concatenate(lax.fori_loop(0, _SWEEPS, sweep, start)))
-    variables = primal[rows:]
+    variables = program.split(primal)[1]
     slopes, curvatures = jnp.abs(program.q) * variables, jnp.abs(program.curvatures()) * variables**2
-    # With no limit to go by, the length of an unconstrained step sets the size of x.
-    step = _or_one(slopes.sum() / curvatures.sum())
-    size = _geometric_mean(jnp.abs(jnp.stack([program.lower, program.upper])) / primal, step)
-    gradient = jnp.sqrt(jnp.mean((slopes + size * curvatures) ** 2))
+
+    # x must go as far as the limits that shut out the origin. The others suggest a size, but may be idle.
+    room = jnp.stack([program.upper, -program.lower]) / primal
+    needed = jnp.sqrt(_mean(jnp.minimum(room, 0) ** 2, 0))
+    step = jnp.where(slopes.any(), slopes.sum() / curvatures.sum(), jnp.inf)
+    suggested = jnp.exp(_mean(jnp.log(jnp.abs(room)), jnp.inf, _is_usable(jnp.abs(room))))
+    size = _or_one(jnp.maximum(needed, jnp.minimum(suggested, step)))
+    gradient = jnp.sqrt(_mean((slopes + size * curvatures) ** 2, 0))
     return Units(size * primal, _or_one(size * gradient))
 
 
@@ -54,6 +57,8 @@ def _or_one(sizes: Array) -> Array:
     return jnp.where(_is_usable(sizes), sizes, 1)
 
 
-def _geometric_mean(sizes: Array, default: Array) -> Array:
-    count = _is_usable(sizes).sum(dtype=sizes.dtype)
-    return jnp.where(count > 0, jnp.exp(jnp.log(_or_one(sizes)).sum() / count), default)
+def _mean(values: Array, default: float, counted: Array | None = None) -> Array:
+    """The mean of the entries that are `counted`, by default the positive and finite ones."""
+    counted = _is_usable(values) if counted is None else counted
+    count = counted.sum(dtype=values.dtype)
+    return jnp.where(count > 0, jnp.where(counted, values, 0).sum() / count, default)

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxopt_hw.core.implicit import differentiable_if, differentiable_root
 from jaxopt_hw.qp import kkt
+from jaxopt_hw.qp.factor import Factoring
 from jaxopt_hw.qp.interior_point import Solution
 from jaxopt_hw.qp.program import Program, largest
 from jaxopt_hw.qp.scaling import equilibrate
@@ -44,14 +45,14 @@ def _conditions(face: _Face, root: _Pair) -> _Pair:
 def _solve_conditions(face: _Face, root: _Pair, rhs: _Pair) -> _Pair:
     """NaN where the system has no solution, which is where the derivative does not exist."""
     program, active = lax.stop_gradient(face.program), face.side != 0
-    units, eps = equilibrate(program), float(jnp.finfo(program.A.dtype).eps)
+    units, eps = equilibrate(program), float(jnp.finfo(program.q.dtype).eps)
     system = kkt.active_set_system(program, active, units.primal, units.dual)
-    solve = kkt.factor(program, system, kkt.smaller_form(program), 16 * eps)
+    factored = kkt.Factored(program, system, Factoring(shift=16 * eps))
 
     def inverse(_: object, rhs: _Pair) -> _Pair:
         f, g = rhs[0], jnp.where(active, rhs[1], 0)
         size = jnp.maximum(largest(f * program.split(units.primal)[1]), largest(g * units.dual))
-        dx, dy, error = solve(f, g, 16 * eps * size)
+        dx, dy, error, _ = factored.refine(f, g, *factored.solve(f, g), 16 * eps * size)
         exists = error <= eps**0.3 * size
         return jnp.where(exists, dx, jnp.nan), jnp.where(exists, jnp.where(active, dy, -rhs[1]), jnp.nan)
 

@@ -14,14 +14,13 @@ from jaxopt_hw.core.precision import Precision, default_platform, is_tracing
 from jaxopt_hw.core.result import History
 from jaxopt_hw.core.status import Status
 from jaxopt_hw.core.threads import single_blas_thread
-from jaxopt_hw.qp import kkt
 from jaxopt_hw.qp.interior_point import InteriorPoint
 from jaxopt_hw.qp.program import Program
 from jaxopt_hw.qp.sensitivity import with_derivatives
 
 _MAX_ITER = 300
 _LARGEST_PIVOTED = 6000
-_FLOPS = 2e10
+_PRODUCTS_A_SECOND = 2e10
 
 
 class Answer(NamedTuple):
@@ -45,7 +44,7 @@ def solve(program: Program, rows: int, columns: int, precision: Precision, tol: 
         solution, status, nit, history = _solve_concrete(program, tol, max_iter, precision.host)
     xp: Any = np if precision.host else jnp
     x, Gx, y, value = solution.x[:columns], solution.Gx[:rows], solution.y, solution.value
-    y, z = y[:rows], y[len(program.A) :][:columns]
+    y, z = y[:rows], y[program.shape[0] :][:columns]
     shared = {"status": status, "nit": nit, "history": history, "fun": value, "farkas": None, "ray": None}
     if status is Status.OPTIMAL:
         return Answer(x, Gx, y, z, shared)
@@ -78,23 +77,16 @@ def _settings(precision: Precision, tol: Any, max_iter: Any) -> tuple[Any, Any]:
     return precision.put(tol), max_iter
 
 
-def _method(program: Program, tol: Any, form: kkt.Form) -> InteriorPoint:
-    # An extra corrector costs a few passes over A, and pays where a factorisation costs many.
-    return InteriorPoint(tol=tol, form=form, correctors=0 if min(program.A.shape) <= 64 else 2)
-
-
 def _solve_concrete(program: Program, tol: Any, max_iter: int, host: bool) -> Outcome:
-    def attempt(form: kkt.Form, steps: int, flops: float) -> Outcome:
-        seconds = 1e-4 + flops / _FLOPS
-        return run(_method(program, tol, form), program, None, steps, step_seconds=seconds, host=host)
+    def attempt(pivoted: bool, steps: int, cost: float) -> Outcome:
+        method = InteriorPoint(tol=tol, pivoted=pivoted)
+        return run(method, program, None, steps, step_seconds=1e-4 + cost / _PRODUCTS_A_SECOND, host=host)
 
-    (rows, columns), form = program.A.shape, kkt.smaller_form(program)
-    order = rows if form == "rows" else columns
     with single_blas_thread():
-        first = attempt(form, max_iter, order * (rows * columns + order**2))
-    if first.status is not Status.STALLED or rows + columns > _LARGEST_PIVOTED:
+        first = attempt(False, max_iter, len(program.matrix) * program.matrix.size)
+    if first.status is not Status.STALLED or sum(program.shape) > _LARGEST_PIVOTED:
         return first
-    second = attempt("pivoted", max_iter - first.nit, (rows + columns) ** 3)
+    second = attempt(True, max_iter - first.nit, sum(program.shape) ** 3)
     if second.status in (Status.STALLED, Status.MAX_ITER, Status.NONFINITE):
         return first
     columns_of = (
@@ -106,7 +98,7 @@ def _solve_concrete(program: Program, tol: Any, max_iter: int, host: bool) -> Ou
 @partial(jax.jit, static_argnames="in_turn")
 def _solve_traced(program: Program, tol: Any, max_iter: Any, in_turn: bool) -> Outcome:
     def iterate(program: Program, tol: Any, max_iter: Any) -> Outcome:
-        return run(_method(program, tol, kkt.smaller_form(program)), program, None, max_iter)
+        return run(InteriorPoint(tol=tol), program, None, max_iter)
 
     # On a CPU each problem of a batch is best solved alone: it stays in cache, and stops when it is done.
     outcome = (sequential_vmap(iterate) if in_turn else iterate)(*lax.stop_gradient((program, tol)), max_iter)

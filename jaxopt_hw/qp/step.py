@@ -1,4 +1,4 @@
-"""One predictor-corrector step on the homogeneous embedding, or one attempt to polish.
+"""One predictor-corrector step on the homogeneous embedding, or one projection onto a guessed active set.
 
 The embedding (Andersen and Ye; for QP, Goulart and Chen) adds a scale τ and its partner κ. Here each iterate
 is divided by τ, so it is always a candidate solution of the user's problem, and on an infeasible or unbounded
@@ -11,23 +11,19 @@ and the products s∘z and κ by c satisfies
 Arrays of slacks s and multipliers z have a row for the upper limits and one for the lower.
 """
 
-import os
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxopt_hw.qp import kkt
-from jaxopt_hw.qp.program import Program
+from jaxopt_hw.qp.factor import Factoring
+from jaxopt_hw.qp.program import Program, choose
 from jaxopt_hw.qp.scaling import Units
 
-
-def K(n, d):
-    return float(os.environ.get(n, d))
-
-
+# POLISH projects onto the optimality conditions, and CERTIFY onto those of a certificate: q and limits zero.
+START, STEP, POLISH, CERTIFY = map(np.int32, range(4))
 _SIGNS = np.array([[1], [-1]], np.int8)
 
 
@@ -45,8 +41,42 @@ class Point(NamedTuple):
 
 class Residuals(NamedTuple):
     Gx: Array
-    dual: Array
-    """Px + q + G'y."""
+    balance: Array
+    """Px + G'y."""
+
+
+class Move(NamedTuple):
+    point: Point
+    """After a projection only x, y and `side` are meaningful."""
+    left: Array
+    """The share of the embedding's residuals that the step leaves."""
+    refinements: Array
+    solved: Array
+    """Whether refinement reached its target."""
+
+
+def _inequalities(program: Program) -> Array:
+    return jnp.isfinite(jnp.stack([program.upper, program.lower])) & ~program.is_equality
+
+
+def _room(program: Program, Gx: Any) -> Array:
+    return jnp.stack([program.upper - Gx, Gx - program.lower])
+
+
+def start(program: Program, units: Units) -> Move:
+    """A point on the central path, at which a distant limit has a large slack and so no pull."""
+    present, room = _inequalities(program), _room(program, 0)
+    s = jnp.where(present, jnp.maximum(room, units.primal), 1)
+    z = jnp.where(present, units.objective / s, 0)
+    x, side = jnp.zeros_like(program.q), jnp.zeros_like(program.lower)
+    point = Point(x, z[0] - z[1], s, z, units.objective, side)
+    return Move(point, jnp.ones_like(units.objective), jnp.int32(0), jnp.array(True))
+
+
+class _Aim(NamedTuple):
+    eta: Any
+    cut: Array
+    kappa_cut: Array
 
 
 class _Direction(NamedTuple):
@@ -58,23 +88,51 @@ class _Direction(NamedTuple):
     dkappa: Array
     dtau: Array
 
-
-def _inequalities(program: Program) -> Array:
-    return jnp.isfinite(jnp.stack([program.upper, program.lower])) & ~program.is_equality
-
-
-def _room(program: Program, Gx: Array) -> Array:
-    return jnp.stack([program.upper - Gx, Gx - program.lower])
+    def reach(self, changes: Array) -> Array:
+        """The step length at which κ, τ or an entry with these `changes` reaches zero, or 2 at most."""
+        fastest = jnp.minimum(changes.min(), jnp.minimum(self.dkappa, self.dtau))
+        return 1 / jnp.maximum(-fastest, 0.5)
 
 
-def starting_point(program: Program, units: Units) -> Point:
-    """A point on the central path, at which a distant limit has a large slack and so no pull."""
-    present = _inequalities(program)
-    x = jnp.zeros_like(program.q)
-    room = _room(program, jnp.zeros_like(program.lower))
-    s = jnp.where(present, jnp.maximum(room, K("S0", 1) * units.primal), 1)
-    z = jnp.where(present, K("Z0", 1) * units.objective / s, 0)
-    return Point(x, z[0] - z[1], s, z, K("Z0", 1) * units.objective, jnp.zeros_like(program.lower))
+class _Newton:
+    """The Newton equations at one point, with ds and dz eliminated."""
+
+    def __init__(self, program: Program, point: Point, Gx: Array, dual: Array) -> None:
+        self.point, self.dual, self.present = point, dual, _inequalities(program)
+        self.products, self.ratios = point.s * point.z, point.z / point.s
+        self.weight = self.ratios[0] + self.ratios[1]
+        self.total = self.products.sum() + point.kappa
+        self.mu = self.total / (self.present.sum(dtype=dual.dtype) + 1)
+        self.primal = jnp.where(self.present, point.s - _room(program, Gx), 0)
+        self.missed = jnp.where(program.is_equality, Gx - program.upper, 0)
+
+    def _offset(self, aim: _Aim) -> Array:
+        """dz where G dx = 0."""
+        return self.ratios * aim.eta * self.primal - aim.cut / self.point.s
+
+    def right_side(self, aim: _Aim) -> tuple[Array, Array]:
+        offset = self._offset(aim)
+        return -aim.eta * self.dual, offset[1] - offset[0] - aim.eta * self.missed
+
+    def work(self, aim: _Aim, dx: Array, dy: Array) -> Array:
+        """r_dual'dx − r_primal'dz."""
+        by_side = self.primal * (self._offset(aim) + self.ratios * self._change(aim, dy))
+        return jnp.sum(self.dual * dx) - jnp.sum(by_side[0] + by_side[1] + self.missed * dy)
+
+    def _change(self, aim: _Aim, dy: Array) -> Array:
+        """±G dx as dy implies it. An error of the solve then lands in the residuals, and blocks no step."""
+        offset = self._offset(aim)
+        return _SIGNS * ((dy + offset[1] - offset[0]) / jnp.where(self.weight > 0, self.weight, 1))
+
+    def with_dtau(self, aim: _Aim, dtau: Array) -> _Aim:
+        return _Aim(aim.eta + dtau, aim.cut + 2 * dtau * self.products, aim.kappa_cut)
+
+    def direction(self, aim: _Aim, dx: Array, dy: Array, dtau: Array) -> _Direction:
+        whole, (_, _, s, _, kappa, _) = self.with_dtau(aim, dtau), self.point
+        ds = dtau - (whole.eta * self.primal + self._change(whole, dy)) / s
+        dz = -aim.cut / jnp.where(self.present, self.products, 1) - ds
+        ds, dz = (jnp.where(self.present, part, 0) for part in (ds, dz))
+        return _Direction(dx, dy, ds, dz, -aim.kappa_cut / kappa - dtau, dtau)
 
 
 def move(
@@ -82,114 +140,112 @@ def move(
     units: Units,
     point: Point,
     residuals: Residuals,
-    polishing: Array,
-    form: kkt.Form,
-    shift: Array,
+    q: Array,
+    action: Array,
+    how: Factoring,
     correctors: int,
-) -> tuple[Point, Array]:
-    """The next point, and the share of the residuals that it leaves. A polished point has only x and y."""
+) -> Move:
+    """Take the `action` from `point`, for the linear cost `q`."""
     x, y, s, z, kappa, side = point
-    present, equality = _inequalities(program), program.is_equality
+    Gx, equality, stepping = residuals.Gx, program.is_equality, action == STEP
+    newton = _Newton(program, point, Gx, residuals.balance + q)
     eps = float(jnp.finfo(x.dtype).eps)
-    products, ratios = s * z, z / s
-    total = products.sum() + kappa
-    mu = total / (present.sum(dtype=x.dtype) + 1)
-    primal = jnp.where(present, s - _room(program, residuals.Gx), 0)
-    missed = jnp.where(equality, residuals.Gx - program.upper, 0)
-    weight = ratios[0] + ratios[1]
 
-    primal_size, dual_size = jnp.abs(residuals.Gx) + units.primal, jnp.abs(y) + units.dual
-    # Free variables and equalities are damped as if by a weak barrier, which fades as fast as the real ones.
-    damping = (
-        K("DAMPP", 1e-8) if form == "pivoted" else K("DAMP", 1e-4) if eps < 1e-10 else K("DAMP32", 1e-2)
-    ) * mu
-    barrier = kkt.System(
-        jnp.where(equality, 1, weight),
-        jnp.where(equality, 0, jnp.ones_like(weight)),
-        primal_size,
-        dual_size,
-        damping / program.split(primal_size)[1] ** 2,
-        damping / dual_size**2,
+    # With its limits at zero, a row that has two of them is an equality.
+    two_sided = equality | ((action == CERTIFY) & newton.present[0] & newton.present[1])
+    active = two_sided | (side != 0)
+    sizes = jnp.abs(Gx) + units.primal, jnp.abs(y) + units.dual
+    barrier = kkt.barrier_system(program, newton.weight, newton.mu, *sizes, how.pivoted)
+    factored = kkt.Factored(
+        program, choose(stepping, barrier, kkt.active_set_system(program, active, *sizes)), how
     )
-    system = choose(polishing, kkt.active_set_system(program, side != 0, primal_size, dual_size), barrier)
-    solve = kkt.factor(program, system, form, shift)
-    target = jnp.where(polishing, eps * units.objective, K("TARGET", 1e-2) * mu)
 
-    def offsets(eta: Any, cut: Array) -> tuple[Array, Array]:
-        """dz where G dx = 0, and the g of the linear system."""
-        offset = ratios * eta * primal - cut / s
-        return offset, offset[1] - offset[0] - eta * missed
+    kept = action == POLISH
+    projection = (
+        -residuals.balance - kept * q,
+        jnp.where(active, jnp.where(kept, program.limit(side), 0) - Gx, y),
+    )
+    per_dtau = _Aim(1, 2 * newton.products, kappa)
+    first = factored.solve(*choose(stepping, newton.right_side(per_dtau), projection))
+    aim, dx, dy, dtau = _predict_and_correct(newton, factored, per_dtau, first, stepping, correctors)
 
-    def recover(solved: kkt.Solved, eta: Any, offset: Array, g: Array) -> tuple[_Direction, Array]:
-        """The direction at dτ = 0, and r_dual'dx − r_primal'dz."""
-        # G dx as dy implies it: an error of the solve then lands in the residuals, and cannot block the step.
-        Gdx = _SIGNS * ((solved.dy + g) / jnp.where(weight > 0, weight, 1))
-        dz = offset + ratios * Gdx
-        ds = jnp.where(present, -(eta * primal + Gdx) / s, 0)
-        work = jnp.sum(residuals.dual * solved.dx) - jnp.sum((primal * dz).sum(0) + missed * solved.dy)
-        zero = jnp.zeros_like(mu)
-        return _Direction(solved.dx, solved.dy, ds, dz / jnp.where(present, z, 1), zero, zero), work
+    right_side = choose(stepping, newton.right_side(newton.with_dtau(aim, dtau)), projection)
+    target = jnp.where(stepping, 0.1 * newton.mu, 4 * eps * units.objective)
+    refined = factored.refine(*right_side, dx, dy, target)
+    d = newton.direction(aim, refined.dx, refined.dy, dtau)
 
-    offset, g = offsets(1, 2 * products)
-    polish_g = jnp.where(side != 0, program.limit(side) - residuals.Gx, y)
-    first = solve(-residuals.dual, jnp.where(polishing, polish_g, g), target)
-    per_dtau, work_per_dtau = recover(first, 1, offset, g)
-
-    def direction(eta: Array, cut: Array, kappa_cut: Array) -> _Direction:
-        offset, g = offsets(eta, cut)
-        base, work = recover(solve(-eta * residuals.dual, g, target), eta, offset, g)
-        dtau = (work - cut.sum() - kappa_cut + eta * total) / jnp.maximum(total - work_per_dtau, kappa)
-        dx, dy, ds, dz = (a + dtau * b for a, b in zip(base[:4], per_dtau[:4], strict=True))
-        return _Direction(dx, dy, ds + dtau, dz + dtau, -kappa_cut / kappa - dtau, dtau)
-
-    def correct(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Round 0 predicts, round 1 is Mehrotra's corrector, and the later ones are Gondzio's."""
-        count, best, best_reach, sigma, cut, kappa_cut, _ = loop
-        d = direction(1 - sigma, cut, kappa_cut)
-        reach = _reach(d)
-        length = jnp.minimum(reach, 1)
-        sigma = jnp.where(count == 0, (1 - length) ** K("POW", 3), sigma)
-        trial = jnp.minimum(K("GA", 1.5) * length + K("GB", 0.1), 1)
-
-        def next_cut(cut: Array, product: Array, da: Array, db: Array) -> Array:
-            reached, centre = product * (1 + trial * da) * (1 + trial * db), sigma * mu
-            outlier = jnp.minimum(
-                reached - jnp.clip(reached, K("LO", 0.1) * centre, K("HI", 10) * centre), K("HI", 10) * centre
-            )
-            return cut + jnp.where(
-                count == 0, jnp.where(length < K("SH", 0.1), length, 1) * product * da * db - centre, outlier
-            )
-
-        cut = jnp.where(present, next_cut(cut, products, d.ds, d.dz), 0)
-        kappa_cut = next_cut(kappa_cut, kappa, d.dkappa, d.dtau)
-        better = (count < 2) | (reach > best_reach)
-        helped = (count < 2) | (reach > 1.01 * best_reach)
-        again = (count == 0) | ((count <= correctors) & helped & (reach < 0.9))
-        return count + 1, *choose(better, (d, reach), (best, best_reach)), sigma, cut, kappa_cut, again
-
-    zero = jnp.zeros_like(mu)
-    start = 0, per_dtau, zero, zero, products, kappa, ~polishing
-    _, d, reach, sigma, *_ = lax.while_loop(lambda loop: loop[-1], correct, start)
-
-    length = jnp.minimum(jnp.clip(1 - sigma, K("FR", 0.99), K("FR2", 0.999)) * reach, 1)
-    tau = 1 + length * d.dtau
-    s, z = jnp.where(present, s * (1 + length * d.ds) / tau, 1), z * (1 + length * d.dz) / tau
-    stride = jnp.where(polishing, 1, length / tau)
-    y = y + stride * d.dy
-    y = jnp.where(equality, y, jnp.where(polishing, side * jnp.maximum(side * y, 0), z[0] - z[1]))
+    fraction = jnp.clip(aim.eta, 0.99, 0.999)
+    length, dual_length = (jnp.minimum(fraction * d.reach(changes), 1) for changes in (d.ds, d.dz))
+    both = jnp.minimum(length, dual_length)
+    if program.P is not None:
+        # P ties the dual residual to x, so only an LP can take two lengths (Xu, Hung and Ye).
+        length = dual_length = both
+    tau, dual_tau = 1 + length * dtau, 1 + dual_length * dtau
+    s, z = (
+        jnp.where(newton.present, s * (1 + length * d.ds) / tau, 1),
+        z * (1 + dual_length * d.dz) / dual_tau,
+    )
+    x = x + jnp.where(stepping, length / tau, 1) * d.dx
+    y = y + jnp.where(stepping, dual_length / dual_tau, 1) * d.dy
+    y = jnp.where(two_sided, y, jnp.where(stepping, z[0] - z[1], side * jnp.maximum(side * y, 0)))
     # Tapia's indicator: at an active limit the slack falls faster than the multiplier, whatever the units.
-    closing = present & (d.ds < d.dz)
+    closing = d.ds < d.dz
     heading = jnp.where(equality | (closing[0] & (y > 0)), 1, jnp.where(closing[1] & (y < 0), -1, 0))
-    kappa = kappa * (1 + length * d.dkappa) / tau
-    moved = Point(x + stride * d.dx, y, s, z, kappa, jnp.where(polishing, side, heading))
-    return moved, 1 - length * (1 - sigma)
+    kappa = kappa * jnp.where(
+        tau < dual_tau, (1 + length * d.dkappa) / tau, (1 + dual_length * d.dkappa) / dual_tau
+    )
+    moved = Point(x, y, s, z, kappa, jnp.where(stepping, heading, side))
+    shrunk = (jnp.sum(s * z) + kappa) * tau * dual_tau / newton.total
+    return Move(
+        moved,
+        jnp.maximum(1 - both * aim.eta, jnp.clip(shrunk, 1e-3, 0.5)),
+        refined.rounds,
+        refined.error <= target,
+    )
 
 
-def _reach(d: _Direction) -> Array:
-    """The step length at which the first of s, z, κ and τ reaches zero, or 2 if that is later."""
-    fastest = jnp.minimum(jnp.minimum(d.ds, d.dz).min(), jnp.minimum(d.dkappa, d.dtau))
-    return 1 / jnp.maximum(-fastest, 0.5)
+def _predict_and_correct(
+    newton: _Newton,
+    factored: kkt.Factored,
+    per_dtau: _Aim,
+    first: tuple[Array, Array],
+    go: Array,
+    correctors: int,
+) -> tuple[_Aim, Array, Array, Array]:
+    """The best aim, with its dx, dy and dτ. Unless `go`, dx and dy are `first`, the solution for `per_dtau`.
 
+    Round 0 predicts, round 1 is Mehrotra's corrector, and the later ones are Gondzio's.
+    """
+    kappa, total = newton.point.kappa, newton.total
+    resistance = jnp.maximum(total - newton.work(per_dtau, *first), kappa)
 
-def choose(condition: Array, if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    def attempt(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, best, best_reach, aim, _ = loop
+        dx, dy = factored.solve(*newton.right_side(aim))
+        dtau = (newton.work(aim, dx, dy) - aim.cut.sum() - aim.kappa_cut + aim.eta * total) / resistance
+        d = newton.direction(aim, dx + dtau * first[0], dy + dtau * first[1], dtau)
+        reach, predicted = d.reach(jnp.minimum(d.ds, d.dz)), count == 0
+        length = jnp.minimum(reach, 1)
+        eta = jnp.where(predicted, 1 - (1 - length) ** 3, aim.eta)
+        centre, trial = (1 - eta) * newton.mu, jnp.minimum(1.5 * length + 0.1, 1)
+
+        def correction(product: Array, da: Array, db: Array) -> Array:
+            # After a very short prediction the second-order term is no guide.
+            mehrotra = jnp.where(length < 0.1, length, 1) * product * da * db - centre
+            if not correctors:
+                return mehrotra
+            reached = product * (1 + trial * da) * (1 + trial * db)
+            outlier = jnp.minimum(reached - jnp.clip(reached, 0.1 * centre, 10 * centre), 10 * centre)
+            return jnp.where(predicted, mehrotra, outlier)
+
+        cut = jnp.where(newton.present, aim.cut + correction(newton.products, d.ds, d.dz), 0)
+        following = _Aim(eta, cut, aim.kappa_cut + correction(kappa, d.dkappa, dtau))
+        now = (aim, d.dx, d.dy, dtau), reach
+        if correctors:
+            now = choose((count < 2) | (reach > best_reach), now, (best, best_reach))
+        helped = (count < 2) | (reach > 1.01 * best_reach)
+        return count + 1, *now, following, predicted | ((count <= correctors) & helped & (reach < 0.9))
+
+    zero = jnp.zeros_like(kappa)
+    affine = _Aim(zero + 1, newton.products, kappa)
+    return lax.while_loop(lambda loop: loop[-1], attempt, (0, (affine, *first, zero), zero, affine, go))[1]

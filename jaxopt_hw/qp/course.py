@@ -1,0 +1,126 @@
+"""What the interior-point method does next: step, polish, certify, start again or stop.
+
+A solve has up to two phases. The second drops the objective and only seeks a feasible point. It follows a
+ray, which proves unboundedness only for a feasible problem, and it follows a stall, because a narrow
+contradiction among the limits shows sooner when no objective pulls on the multipliers.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxopt_hw.core.driver import first_status
+from jaxopt_hw.core.status import Status
+from jaxopt_hw.qp.program import choose
+from jaxopt_hw.qp.step import CERTIFY, POLISH, START, STEP
+
+_PATIENCE = 6
+_MOST_GUESSES = 4
+# A point this far inside the tolerance is not worth another step.
+_AMPLE = 1e-3
+
+
+class Findings(NamedTuple):
+    """What the last action brought."""
+
+    broken: Array
+    """The linear algebra failed."""
+    left: Array
+    refinements: Array
+    error: Array
+    """That of the best point of this phase, as a multiple of the tolerance. Infinite until one is checked."""
+    passed: Array
+    """This very point is within the tolerance."""
+    distance: Array
+    """s'z as a multiple of the gap that the tolerance allows."""
+    settled: Array
+    """The guess of the active set has hardly changed."""
+    gap: Array
+    growth: Array
+    """The size of the iterate in its units, if it points the way a certificate would, and else 0."""
+    infeasible: Array
+    found_ray: Array
+    amended: Array
+    """A failed certificate suggests another active set."""
+
+
+class Course(NamedTuple):
+    action: Array
+    seeking: Array
+    """In the second phase."""
+    has_ray: Array
+    error: Array
+    polish_below: Array
+    certify_above: Array
+    guesses: Array
+    overshot: Array
+    """The gap of the iterate is negative, which no feasible pair allows."""
+    shift: Array
+    rough: Array
+    idle: Array
+    """Actions since the last progress."""
+    remaining: Array
+    """The share of the embedding's first residuals that is left."""
+
+
+def first_course(dtype: Any, rough: Any) -> Course:
+    one, no, zero = jnp.ones((), dtype), jnp.array(False), jnp.int32(0)
+    return Course(
+        action=jnp.asarray(START),
+        seeking=no,
+        has_ray=no,
+        error=one * jnp.inf,
+        polish_below=one,
+        certify_above=one * 1e3,
+        guesses=zero,
+        overshot=no,
+        shift=one * 4 * jnp.finfo(dtype).eps,
+        rough=jnp.asarray(rough),
+        idle=zero,
+        remaining=one,
+    )
+
+
+def next_course(course: Course, found: Findings, tol: Array) -> tuple[Course, Array]:
+    """The course after its action has been taken, and the status."""
+    eps, error = jnp.finfo(tol.dtype).eps, found.error
+    walking, polishing = course.action <= STEP, course.action == POLISH
+    stepped = (course.action == STEP) & ~found.broken
+    guess_again = found.amended & (course.guesses < _MOST_GUESSES)
+    factor_again = walking & found.broken & (course.shift < 1e-4)
+
+    remaining = course.remaining * jnp.where(stepped, found.left, 1)
+    advancing = stepped & (found.left < 0.99) & (remaining > eps**2) & (found.distance > 1e-2)
+    idle = course.idle + jnp.where(guess_again | factor_again | (course.action == START), 0, 1)
+    idle = jnp.where(advancing | (error < 0.9 * course.error), 0, idle)
+    # With the tolerance met, the first step that brings nothing is the last.
+    stuck = idle >= jnp.where(error <= 1, 2, _PATIENCE)
+    ample = error <= jnp.maximum(_AMPLE, 10 * eps / tol)
+
+    diverging = stepped & (found.growth > course.certify_above)
+    certify = diverging | guess_again | (polishing & (error > 1) & course.overshot)
+    ripe = found.distance <= course.polish_below * jnp.where(found.settled, 1e5, 10)
+    polish = stepped & ~certify & (stuck | (~course.seeking & (ample | ripe)))
+    polished = polishing & (ample | found.passed)
+    finished = polished | (stuck & ~polish & ~certify) | (course.seeking & (error <= 1))
+    status = first_status(
+        (found.infeasible, Status.INFEASIBLE),
+        (finished & (error <= 1) & course.has_ray, Status.UNBOUNDED),
+        (finished & course.seeking, Status.STALLED),
+        (finished & (error <= 1), Status.OPTIMAL),
+    )
+    onward = course._replace(
+        action=jnp.where(certify, CERTIFY, jnp.where(polish, POLISH, STEP)),
+        error=error,
+        polish_below=jnp.where(polish, 1e-3 * course.polish_below, course.polish_below),
+        certify_above=jnp.where(diverging, 10 * found.growth, course.certify_above),
+        guesses=jnp.where(guess_again, course.guesses + 1, 0),
+        overshot=jnp.where(stepped, found.gap < 0, course.overshot),
+        shift=jnp.where(factor_again & ~course.rough, 100 * course.shift, course.shift),
+        rough=course.rough & ~found.broken & (~walking | (found.refinements < 2)),
+        idle=idle,
+        remaining=remaining,
+    )
+    second = first_course(tol.dtype, course.rough)._replace(seeking=True, has_ray=found.found_ray)
+    return choose(~course.seeking & (found.found_ray | finished), second, onward), status

@@ -1,0 +1,126 @@
+"""Factorisations of the regularised Newton system, in which dy = weights * (G dx) + offset.
+
+Cholesky of the smaller normal equations is the rule. LU of the unreduced system is the last resort: it takes
+several times the work, but does not square the condition number.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import lu_factor, lu_solve
+
+from jaxopt_hw.core.linalg import cholesky, matmul
+from jaxopt_hw.core.precision import default_platform
+from jaxopt_hw.qp.program import Program
+
+_PANEL_ROWS = 120
+_MOST_PANELS = 5
+
+Inverse = Callable[[Array, Array], tuple[Array, Array]]
+"""From f and the offset to dx and dy, with (P + damping) dx + G'dy = f."""
+
+
+class Factoring(NamedTuple):
+    shift: Any
+    """The share by which Cholesky raises the diagonal. If it is too small, every solve gives NaN."""
+    rough: Array | None = None
+    """Whether float32 will do for the product that forms the normal equations. `None` is never."""
+    pivoted: bool = False
+
+
+class Weights(NamedTuple):
+    constraints: Array
+    damping: Array
+    primal_size: Array
+    dual_size: Array
+
+
+def invert(program: Program, weights: Weights, how: Factoring) -> Inverse:
+    return (_pivoted if how.pivoted else _by_rows if program.by_rows else _by_columns)(program, weights, how)
+
+
+def _upper_gram(matrix: Array, weights: Array, sizes: Array, rough: Array | None) -> Array:
+    """The upper triangle of `matrix @ diag(weights) @ matrix.T`, which is all that Cholesky reads.
+
+    With long contiguous rows this takes a quarter less time than `core.linalg.gram` of the transpose.
+    """
+    size, roots = len(matrix), jnp.sqrt(weights)
+    count = min(max(size // _PANEL_ROWS, 1), _MOST_PANELS) if default_platform() == "cpu" else 1
+    spans = list(pairwise(size * k // count for k in range(count + 1)))
+
+    def product(scaled: Array) -> Array:
+        # Without the barrier XLA fuses the scaling into the product, and loses its fast kernel.
+        panels = list(enumerate(lax.optimization_barrier([scaled[start:stop] for start, stop in spans])))
+        blocks = [
+            [matmul(a, b.T) if i <= j else jnp.zeros((len(a), len(b)), a.dtype) for j, b in panels]
+            for i, a in panels
+        ]
+        return jnp.block(blocks)
+
+    def narrow() -> Array:
+        # The sizes make the entries pure numbers, within the range of float32.
+        gram = product((sizes[:, None] * matrix * roots).astype(jnp.float32))
+        return gram.astype(matrix.dtype) * (1 / sizes[:, None]) * (1 / sizes)
+
+    return (
+        product(matrix * roots) if rough is None else lax.cond(rough, narrow, lambda: product(matrix * roots))
+    )
+
+
+def _plus_curvature(program: Program, matrix: Any, diagonal: Array) -> Array:
+    if program.P is not None and program.P.ndim == 2:
+        return matrix + program.P + jnp.diag(diagonal)
+    return matrix + jnp.diag(diagonal + program.curvatures())
+
+
+def _row_softness(program: Program, weights: Weights) -> Array:
+    """1 / weight for each row of A, where an absent row gets a value that is finite but out of reach."""
+    least = jnp.finfo(program.q.dtype).eps ** 2 * weights.dual_size / weights.primal_size
+    return program.split(1 / jnp.maximum(weights.constraints, least))[0]
+
+
+def _by_columns(program: Program, weights: Weights, how: Factoring) -> Inverse:
+    row_weights, bound_weights = program.split(weights.constraints)
+    sizes = program.split(jnp.sqrt(weights.primal_size / weights.dual_size))[1]
+    gram = _upper_gram(program.matrix, row_weights, sizes, how.rough)
+    factored = cholesky(_plus_curvature(program, gram, bound_weights + weights.damping), how.shift)
+
+    def inverse(f: Array, offset: Array) -> tuple[Array, Array]:
+        dx = factored.solve(f - program.combined(offset))
+        return dx, weights.constraints * program.constrained(dx) + offset
+
+    return inverse
+
+
+def _by_rows(program: Program, weights: Weights, how: Factoring) -> Inverse:
+    softness, bound_weights = _row_softness(program, weights), program.split(weights.constraints)[1]
+    spread = 1 / (jnp.maximum(program.curvatures(), 0) + bound_weights + weights.damping)
+    sizes = program.split(jnp.sqrt(weights.dual_size / weights.primal_size))[0]
+    factored = cholesky(_upper_gram(program.matrix, spread, sizes, how.rough) + jnp.diag(softness), how.shift)
+
+    def inverse(f: Array, offset: Array) -> tuple[Array, Array]:
+        row_offset, bound_offset = program.split(offset)
+        dy = factored.solve(program.times(spread * (f - bound_offset)) + softness * row_offset)
+        dx = spread * (f - bound_offset - program.transposed_times(dy))
+        return dx, jnp.concatenate([dy, bound_weights * dx + bound_offset])
+
+    return inverse
+
+
+def _pivoted(program: Program, weights: Weights, how: Factoring) -> Inverse:
+    A, columns = program.A, len(program.q)
+    softness, bound_weights = _row_softness(program, weights), program.split(weights.constraints)[1]
+    corner = _plus_curvature(program, 0, bound_weights + weights.damping)
+    scale = jnp.concatenate([program.split(weights.primal_size)[1], program.split(weights.dual_size)[0]])
+    factored = lu_factor(jnp.block([[corner, A.T], [A, -jnp.diag(softness)]]) * scale * scale[:, None])
+
+    def inverse(f: Array, offset: Array) -> tuple[Array, Array]:
+        row_offset, bound_offset = program.split(offset)
+        both = scale * lu_solve(factored, scale * jnp.concatenate([f - bound_offset, -softness * row_offset]))
+        dx = both[:columns]
+        return dx, jnp.concatenate([both[columns:], bound_weights * dx + bound_offset])
+
+    return inverse
