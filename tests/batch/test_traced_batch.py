@@ -1,9 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import jaxopt_hw as jh
+from benchmarks.problems import response
 from jaxopt_hw import Status
 
 
@@ -43,3 +45,16 @@ def test_device_arrays_keep_their_dtype(data, resamples):
     batch = fit(*jax.tree.map(jnp.asarray, (*data, resamples)), 0.0)
     assert isinstance(batch.coef, jax.Array) and batch.coef.dtype == jnp.float32
     assert_allclose(batch.coef, fit(*data, resamples, 0.0).coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [36, 92, 140, 708])
+def test_float32_rounding_does_not_pass_a_separated_fit_as_optimal(seed):
+    # A rare reference level is separated along a difference of columns, where the gradient cancels.
+    rng = np.random.default_rng(seed)
+    X, levels = rng.normal(size=(120, 4)), np.eye(4)[rng.choice(4, 120, p=[0.04, 0.4, 0.3, 0.26])]
+    X[:, :3] = levels[:, 1:]
+    y, weights = response(X, "binomial", rng), rng.poisson(1, (16, 120))
+    one_outcome = ((weights * y @ levels == 0) != (weights * (1 - y) @ levels == 0)).any(1)
+    with pytest.warns(jh.ConvergenceWarning):
+        batch = fit(jnp.asarray(X), y, weights, 0.0)
+    assert one_outcome.any() and not batch.success[one_outcome].any()

@@ -13,10 +13,7 @@ from jaxopt_hw.core.linalg import matmul, row_blocks
 from jaxopt_hw.glm.batch.variation import penalty_units
 from jaxopt_hw.glm.metric import Basis, draw_sample, factor_gram, penalised_gram
 from jaxopt_hw.objectives.curvature import Curvature
-from jaxopt_hw.objectives.design import Design
 from jaxopt_hw.objectives.glm import GLMObjective
-
-_MOST_PACKED_COLUMNS = 40
 
 
 class Whitening(NamedTuple):
@@ -30,7 +27,9 @@ class Whitening(NamedTuple):
     ridge: Array
     """The Hessian of the penalty at l2 = 1, in the basis."""
     rows: Array
-    """The sampled rows in the basis or, for a narrow design, the upper triangles of their outer products."""
+    """The sampled rows, in the basis."""
+    products: Array | None
+    """The upper triangles of their outer products, if there is room. They make all Grams one product."""
     sample: Array | None
     """Their indices, unless they are all the rows."""
     inverse_chances: Array | None
@@ -53,7 +52,7 @@ def sample_size(rows: int, unknowns: int, density: float) -> int:
     return int(wanted) if wanted < 0.6 * rows else 0
 
 
-def whiten(objective: GLMObjective, x: Array, basis: Basis | None, size: int) -> Whitening:
+def whiten(objective: GLMObjective, x: Array, basis: Basis | None, size: int, packed: bool) -> Whitening:
     """From the pooled objective, its estimate, and the basis of its solver if that needed one."""
     design, width = objective.design, objective.design.width
     mass = objective.curvature(objective.lift(x)).trace / design.runs
@@ -81,11 +80,11 @@ def whiten(objective: GLMObjective, x: Array, basis: Basis | None, size: int) ->
         rows = jnp.where(used[:, None], whitened(design.X[sample]), 0).astype(jnp.float32)
     else:
         rows = whitened(design.X).astype(jnp.float32)
-    if _is_packed(design):
-        left, right = np.triu_indices(width)
-        rows = rows[:, left] * rows[:, right]
+    left, right = np.triu_indices(width)
+    products = rows[:, left] * rows[:, right] if packed else None
     shrunk = penalty_units(one_run)[:, None] * basis.transform
-    return Whitening(basis, trusted, mass.sum(), matmul(shrunk.T, shrunk), rows, sample, inverse_chances)
+    ridge = matmul(shrunk.T, shrunk)
+    return Whitening(basis, trusted, mass.sum(), ridge, rows, products, sample, inverse_chances)
 
 
 def _by_row_blocks(function: Callable[[Array], Array], X: Array) -> Array:
@@ -99,10 +98,6 @@ def _inverse(upper: Array) -> Array:
     return lax.linalg.triangular_solve(upper, jnp.eye(len(upper), dtype=upper.dtype), left_side=True)
 
 
-def _is_packed(design: Design) -> bool:
-    return design.contrasts is None and design.width <= _MOST_PACKED_COLUMNS and not design.whole
-
-
 def build_metrics(
     shared: Whitening, pooled: GLMObjective, curvature: Curvature, l2: Any, at_once: int
 ) -> Metrics:
@@ -113,10 +108,10 @@ def build_metrics(
         sampled = jax.tree.map(
             lambda part: part.at[..., shared.sample].get(mode="promise_in_bounds"), curvature
         )
-    if _is_packed(design):
+    if shared.products is not None:
         places = np.zeros((design.width,) * 2, np.int32)
-        places[np.triu_indices(design.width)] = np.arange(shared.rows.shape[1])
-        packed = matmul(sampled.diagonal, shared.rows)
+        places[np.triu_indices(design.width)] = np.arange(shared.products.shape[1])
+        packed = matmul(sampled.diagonal, shared.products)
         grams = packed.at[:, np.maximum(places, places.T)].get(mode="promise_in_bounds")
     else:
         ones = np.ones(design.width, np.float32)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxopt_hw.core.kernel import jit_quickly
 from jaxopt_hw.core.memory import require_memory
-from jaxopt_hw.core.precision import default_platform, is_tracing
+from jaxopt_hw.core.precision import is_tracing, platform_of
 from jaxopt_hw.core.status import Status
 from jaxopt_hw.glm.batch.chunk import Shared, in_float32
 from jaxopt_hw.glm.batch.inputs import Batch
@@ -23,11 +23,12 @@ from jaxopt_hw.objectives.glm import GLMObjective
 # Margins in a chunk: few enough for a CPU's cache, but enough fits to make a pass over X worth its traffic.
 _CACHED_MARGINS, _MOST_CPU_MARGINS, _FITS_PER_PASS = 1 << 18, 1 << 22, 24
 _GPU_MARGINS = 1 << 26
-_GPU_GRAM_ENTRIES = 1 << 27
+# Float32 entries that the rows of the Grams may take.
+_CPU_GRAM_ENTRIES, _GPU_GRAM_ENTRIES = 1 << 23, 1 << 28
 _ARRAYS_PER_CHUNK = 12
 _SMALL_BATCH = 1e7
 
-_whiten = jit_quickly(whiten, static_argnames="size")
+_whiten = jit_quickly(whiten, static_argnames=("size", "packed"))
 
 
 class Plan(NamedTuple):
@@ -37,19 +38,13 @@ class Plan(NamedTuple):
     grams_at_once: int
 
 
-def _on_cpu(objective: GLMObjective) -> bool:
-    X = objective.design.X
-    known = isinstance(X, jax.Array) and not is_tracing()
-    return (next(iter(X.devices())).platform if known else default_platform()) == "cpu"
-
-
 def choose_chunk_size(objective: GLMObjective, fits: int, wanted: int | None) -> int:
     """The fits that move together. Chunks are of equal size, so that they share a compiled program."""
     if wanted is not None and operator.index(wanted) < 1:
         raise ValueError(f"chunk_size must be at least 1, but it is {wanted}.")
     per_fit = objective.y.size + len(objective.ridge) ** 2
     most = _GPU_MARGINS // per_fit
-    if _on_cpu(objective):
+    if platform_of(objective.design.X) == "cpu":
         most = max(_CACHED_MARGINS // per_fit, min(_FITS_PER_PASS, _MOST_CPU_MARGINS // per_fit))
     chunks = math.ceil(fits / (wanted or max(most, 1)))
     size = math.ceil(fits / chunks)
@@ -72,7 +67,10 @@ def make_plan(
     if objective.lasso is not None or variation.l2 is not None:
         basis = None
     size = 0 if design.whole else sample_size(len(design.X), unknowns, batch.density)
-    whitening = (whiten if is_tracing() else _whiten)(objective, x, basis, size=size)
+    entries, on_cpu = (size or len(design.X)) * unknowns, platform_of(design.X) == "cpu"
+    room = _CPU_GRAM_ENTRIES if on_cpu else _GPU_GRAM_ENTRIES
+    packed = design.contrasts is None and entries * unknowns / 2 <= room
+    whitening = (whiten if is_tracing() else _whiten)(objective, x, basis, size=size, packed=packed)
     tol = default_tolerance(dtype) if tol is None else tol
     near_pooled = objective.lasso is None and design.contrasts is None and variation.l2 is None
     shared = Shared(
@@ -86,8 +84,7 @@ def make_plan(
         max_iter=max_iter,
         pooled_steps=jnp.int32(2 * near_pooled) * solved,
     )
-    entries = (size or len(design.X)) * unknowns
-    at_once = 1 if _on_cpu(objective) else int(np.clip(_GPU_GRAM_ENTRIES // entries, 1, chunk_size))
+    at_once = 1 if on_cpu else int(np.clip(room // entries, 1, chunk_size))
     return Plan(
         shared if is_tracing() else jax.device_put(shared), None if variation.moves_response else x, at_once
     )

@@ -87,11 +87,15 @@ def without_matrix(design: Design) -> Design:
     return dataclasses.replace(design, X=None)
 
 
+def is_unpenalised(objective: GLMObjective) -> jax.Array:
+    return ~objective.ridge.any() & (objective.lasso is None or ~objective.lasso.any())
+
+
 @jax.jit
 def null_fit(objective: GLMObjective) -> tuple[jax.Array, jax.Array]:
     """The variables of a fit with an intercept alone, and whether the full fit may have no estimate."""
     design, x = objective.design, jnp.zeros_like(objective.ridge).reshape(objective.design.runs, -1)
-    unpenalised = ~objective.ridge.any() & (objective.lasso is None or ~objective.lasso.any())
+    unpenalised = is_unpenalised(objective)
     if not design.intercept:
         return x.ravel(), unpenalised
     level = objective.family.start(objective.y, objective.weights, objective.offset)
