@@ -35,10 +35,15 @@ def six_problems(spam_path: str | None, seed: int) -> dict[str, Callable[[], Any
     }
 
 
-def contest(name: str, task: Task, chosen: Collection[str] | None = None) -> dict[str, Any]:
-    """Our first and warm time, each peer's warm time, and the ratio to the fastest peer."""
+def contest(
+    name: str, task: Task, chosen: Collection[str] | None = None, timed: Any = None
+) -> dict[str, Any]:
+    """Our first and warm time, each peer's warm time, and the ratio to the fastest peer.
+
+    `timed` is another way to run our fit, which gives the coefficients and the intercept.
+    """
     fit = partial(jh.fit_glm, task.X, task.y, task.family, task.l2, task.l1, task.intercept)
-    first, warm, ours = measure(fit)
+    first, warm, ours = measure(timed or fit)
     reference = fit(tol=1e-14)
     best = task.objective(reference.coef, reference.intercept)
 
@@ -47,7 +52,7 @@ def contest(name: str, task: Task, chosen: Collection[str] | None = None) -> dic
         assert not relative < -1e-11, "a peer beat our optimum"
         return relative
 
-    assert ours.success and gap(ours.coef, ours.intercept) <= ACCURACY
+    assert gap(*ours) <= ACCURACY if timed else ours.success and gap(ours.coef, ours.intercept) <= ACCURACY
     times: dict[str, float | None] = {}
     for peer, call in peers(task).items():
         if not chosen or peer in chosen:

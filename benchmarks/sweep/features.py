@@ -1,0 +1,128 @@
+"""The features that are not plain fits. Each contest gives our times and its peers'."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+import statsmodels.api as sm
+from jax.test_util import check_grads
+from sklearn import linear_model
+
+import jaxopt_hw as jh
+from benchmarks import logistic, minimize
+from benchmarks.glm_peers import ACCURACY, Task
+from benchmarks.problems import features, response
+from benchmarks.sweep.fits import TASKS, Shape
+from benchmarks.timing import measure
+from jaxopt_hw import sklearn as estimators
+
+Row = dict[str, Any]
+Call = Callable[[], Any]
+
+
+def race(ours: Call, peers: dict[str, Call], rtol: float) -> Row:
+    """For calls that must all give the same numbers."""
+    first, warm, answer = measure(ours, 0.5)
+    times = {}
+    for name, call in peers.items():
+        _, times[name], theirs = measure(call, 0.3)
+        np.testing.assert_allclose(answer, theirs, rtol=rtol, err_msg=name)
+    return {"first": first, "warm": warm, "peers": times}
+
+
+def estimator(family: str, shape: Shape, rng: np.random.Generator) -> Row:
+    X = features(*shape, True, rng)
+    task = Task(X, response(X, family, rng), family)
+    model = (
+        estimators.LogisticRegression()
+        if family == "binomial"
+        else estimators.PoissonRegressor(alpha=1 / len(X))
+    )
+
+    def fit() -> tuple[Any, Any]:
+        model.fit(X, task.y)
+        return model.coef_, model.intercept_
+
+    return logistic.contest(type(model).__name__, task, timed=fit)
+
+
+def prediction(shape: Shape, rng: np.random.Generator) -> Row:
+    X, y, *_ = TASKS["correlated"](shape, rng)
+    fit, peer = jh.fit_glm(X, y, l2=1), linear_model.LogisticRegression()
+    peer.coef_, peer.intercept_, peer.classes_ = fit.coef[None], fit.intercept[None], fit.classes
+    return race(partial(fit.predict, X), {"predict_proba": lambda: peer.predict_proba(X)[:, 1]}, 1e-9)
+
+
+def inference(shape: Shape, rng: np.random.Generator) -> Row:
+    """An unpenalised fit and its standard errors."""
+    X, y, *_ = TASKS["correlated"](shape, rng)
+
+    def logit() -> np.ndarray:
+        return sm.Logit(y, np.c_[X, np.ones(len(X))], check_rank=False).fit(disp=0, tol=1e-5).bse[:-1]
+
+    def glum() -> np.ndarray:
+        from glum import GeneralizedLinearRegressor
+
+        model = GeneralizedLinearRegressor(family="binomial", gradient_tol=1e-6).fit(X, y)
+        # It corrects for the degrees of freedom.
+        return model.std_errors(X, y, robust=False, dispersion=1.0)[1:] * (1 - (shape[1] + 1) / len(X)) ** 0.5
+
+    return race(lambda: jh.fit_glm(X, y).stderr, {"statsmodels": logit, "glum": glum}, 1e-3)
+
+
+def _smooth_maximum(shape: Shape, rng: np.random.Generator) -> tuple[Callable[..., Any], np.ndarray]:
+    """A convex function of `shape[1]` variables that is no GLM, and a start."""
+    A = features(shape[0] // 10, shape[1], False, rng)
+
+    def fun(x: Any) -> Any:
+        return jax.nn.logsumexp(A @ x) + 0.05 * jnp.sum(x**2) + jnp.sum(jnp.cosh(jnp.diff(x)))
+
+    return fun, rng.standard_normal(shape[1])
+
+
+def minimiser(method: str, shape: Shape, rng: np.random.Generator) -> Row:
+    fun, start = _smooth_maximum(shape, rng)
+    first, warm, ours = measure(partial(jh.minimize, fun, start, method=method), 0.5)
+    assert ours.success
+    times: dict[str, float | None] = {}
+    with jax.enable_x64(True):
+        for name, solve in minimize.peers(fun, jit=False).items():
+            calls = (partial(solve, start, tol) for tol in minimize.TOLERANCES.tolist())
+            accurate = next((call for call in calls if fun(call()) <= ours.fun * (1 + ACCURACY)), None)
+            times[name] = accurate and measure(accurate, 0.2).warm
+    return {"first": first, "warm": warm, "peers": times}
+
+
+def checker(shape: Shape, rng: np.random.Generator) -> Row:
+    """The peers take one difference quotient, and give no verdict on its reliability."""
+    fun, start = _smooth_maximum(shape, rng)
+    value, gradient = jax.jit(fun), jax.jit(jax.grad(fun))
+
+    def passes(check: Call) -> bool:
+        with jax.enable_x64(True):
+            return (check() or 0) < 1e-3 * np.linalg.norm(gradient(start))
+
+    peers = {
+        "check_grad": partial(scipy.optimize.check_grad, value, gradient, start),
+        "check_grads": partial(check_grads, value, (start,), 1, ["rev"]),
+    }
+    return race(
+        lambda: jh.check_derivatives(value, start, jac=gradient).verdict == "correct",
+        {name: partial(passes, check) for name, check in peers.items()},
+        0,
+    )
+
+
+CONTESTS: dict[str, Callable[[Shape, np.random.Generator], Row]] = {
+    "LogisticRegression": partial(estimator, "binomial"),
+    "PoissonRegressor": partial(estimator, "poisson"),
+    "predict": prediction,
+    "fit and stderr": inference,
+    "minimize, L-BFGS": partial(minimiser, "lbfgs"),
+    "minimize, Newton": partial(minimiser, "newton"),
+    "check_derivatives": checker,
+}
