@@ -1,10 +1,10 @@
-"""Many fits against scikit-learn: python -m benchmarks.batches [bootstrap] [search]
+"""Many fits against scikit-learn: python -m benchmarks.batches
 
 Each of scikit-learn's solvers gets the loosest tolerance at which its fits are within 1e-8 (relative) of the
 optimum, and the fastest is the peer.
 """
 
-import sys
+import argparse
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -45,13 +45,30 @@ def fastest_peer(attempt: Callable[[str, float, float], tuple[float, float]]) ->
     return best
 
 
-def row(name: str, ours: Timing, gap: float, peer: tuple[float, str]) -> list[str]:
-    times = map(milliseconds, (ours.first, ours.warm, peer[0]))
-    return [name, *times, peer[1], f"{peer[0] / ours.warm:.1f}x", f"{gap:.0e}"]
+def row(name: str, correlated: bool, ours: Timing, gap: float, peer: tuple[float, str]) -> dict[str, Any]:
+    return {
+        "problem": f"{name}, {'correlated' if correlated else 'independent'}",
+        "first": ours.first,
+        "warm": ours.warm,
+        "peers": {f"scikit-learn ({peer[1]})": peer[0] if peer[0] < np.inf else None},
+        "gap": gap,
+    }
 
 
-def bootstrap(correlated: bool, seed: int) -> list[str]:
-    X, y = dataset(2000, 20, correlated, seed=seed)
+def cells(row: dict[str, Any]) -> list[str]:
+    [(peer, seconds)] = row["peers"].items()
+    times = map(milliseconds, (row["first"], row["warm"], seconds))
+    return [
+        row["problem"],
+        *times,
+        peer,
+        f"{seconds / row['warm']:.1f}x" if seconds else "",
+        f"{row['gap']:.0e}",
+    ]
+
+
+def bootstrap(rows: int, columns: int, correlated: bool, seed: int) -> dict[str, Any]:
+    X, y = dataset(rows, columns, correlated, seed=seed)
     ours = measure(partial(jh.bootstrap_glm, X, y, l2=1.0, seed=seed))
     weights, fits = ours.result.weights, ours.result.replicates
 
@@ -74,12 +91,12 @@ def bootstrap(correlated: bool, seed: int) -> list[str]:
         return time_once(partial(loop, solver, tol, 1000))[0], gap(estimates)
 
     optima = objective(X, y, weights[:50], 1.0, loop(SOLVERS[0], 1e-12, 50))
-    name = f"1000 bootstrap fits, 2000×20, {'correlated' if correlated else 'independent'}"
-    return row(name, ours, gap(np.c_[fits.coef, fits.intercept]), fastest_peer(attempt))
+    name = f"1000 bootstrap fits, {rows:,}×{columns}"
+    return row(name, correlated, ours, gap(np.c_[fits.coef, fits.intercept]), fastest_peer(attempt))
 
 
-def search(correlated: bool, seed: int) -> list[str]:
-    X, y = dataset(50_000, 100, correlated, seed=seed)
+def search(rows: int, columns: int, correlated: bool, seed: int) -> dict[str, Any]:
+    X, y = dataset(rows, columns, correlated, seed=seed)
     l2 = np.geomspace(1e4, 1e-4, 20)
     ours = measure(partial(jh.cross_validate_glm, X, y, l2=l2, seed=seed), budget=2.0)
     weights = ours.result.folds != 0
@@ -103,33 +120,26 @@ def search(correlated: bool, seed: int) -> list[str]:
             return seconds * 3, gap
         return time_once(partial(run, ours.result.folds))[0], gap
 
-    name = f"5 folds × 20 ridges, 50,000×100, {'correlated' if correlated else 'independent'}"
-    return row(name, ours, float((values / optima - 1).max()), fastest_peer(attempt))
+    name = f"5 folds × 20 ridges, {rows:,}×{columns}"
+    return row(name, correlated, ours, float((values / optima - 1).max()), fastest_peer(attempt))
 
 
 def main() -> None:
-    cases = {"bootstrap": bootstrap, "search": search}
-    seed = int(np.random.default_rng().integers(1000))
+    cases = {"bootstrap": partial(bootstrap, 2000, 20), "search": partial(search, 50_000, 100)}
+    kinds = {"correlated": True, "independent": False}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=cases)
+    parser.add_argument("--columns", choices=kinds)
+    chosen, seed = parser.parse_args(), int(np.random.default_rng().integers(1000))
     print(f"{describe_machine('scikit-learn')}; seed {seed}")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="sklearn")
-        rows = [
-            cases[name](correlated, seed) for name in sys.argv[1:] or cases for correlated in (True, False)
-        ]
-    print(
-        table(
-            [
-                "problem",
-                "first call, ms",
-                "warm, ms",
-                "scikit-learn, ms",
-                "its solver",
-                "speed-up",
-                "our gap",
-            ],
-            rows,
-        )
-    )
+    warnings.filterwarnings("ignore", module="sklearn")
+    rows = [
+        cells(case(correlated, seed))
+        for name, case in cases.items()
+        for kind, correlated in kinds.items()
+        if chosen.only in (None, name) and chosen.columns in (None, kind)
+    ]
+    print(table(["problem", "first call, ms", "warm, ms", "peer, ms", "peer", "speed-up", "our gap"], rows))
 
 
 if __name__ == "__main__":
