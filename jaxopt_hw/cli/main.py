@@ -10,6 +10,7 @@ from importlib import import_module
 import platformdirs
 
 from jaxopt_hw import __version__
+from jaxopt_hw.cli.reading import printable
 from jaxopt_hw.core.status import ConvergenceWarning
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> exit status`. They import
@@ -19,6 +20,7 @@ COMMANDS: dict[str, str] = {
     "check": "Check the derivatives of a function, or of the built-in objectives.",
     "fit": "Fit a generalised linear model to a data file.",
     "predict": "Predict the rows of a data file from a saved model.",
+    "lp": "Solve the linear or quadratic program in an MPS or LP file.",
 }
 
 
@@ -46,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, OSError, MemoryError) as error:
-        print(f"jaxopt-hw {arguments.command}: error: {error}", file=sys.stderr)
+        print(f"jaxopt-hw {arguments.command}: error: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

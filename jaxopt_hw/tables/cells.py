@@ -35,6 +35,10 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in _MISSING
 
 
+def is_spreadsheet_error(cell: str) -> bool:
+    return bool(re.fullmatch(r"#[A-Z/0]{3,}[!?]|#{4,}", cell))
+
+
 def to_number(cell: str, decimal: str) -> float | None:
     """The value of a cell whose decimal mark is "." or ",", or None if it is not a number."""
     if not cell.isascii():

@@ -1,12 +1,12 @@
 """CSV and TSV files."""
 
-import json
 import re
 from itertools import islice
 
 import numpy as np
 
 from jaxopt_hw.tables import cells
+from jaxopt_hw.tables.content import decode
 from jaxopt_hw.tables.database import querying
 from jaxopt_hw.tables.layout import Layout, find_layout, find_separator, ragged_row_error, records
 from jaxopt_hw.tables.table import Column, NumberColumn, Table, TextColumn
@@ -15,7 +15,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.
 
 
 def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> Table:
-    text = _decode(content)
+    text = decode(content)
     separator = find_separator(text)
     if separator == " ":
         text = re.sub(r"(?m)^ +| +$| +(?= )", "", text)
@@ -53,20 +53,6 @@ def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> 
     if _ends_with_totals(arrays):
         raise ValueError(f"The last row ({locate(table.rows - 1)}) holds totals and not data. Delete it.")
     return table
-
-
-def _decode(content: bytes) -> str:
-    try:
-        # UTF-8, or the UTF-16 that a byte-order mark announces. A code page could only be guessed.
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"Line {line} is not in the UTF-8 encoding. Save the file as CSV in UTF-8."
-        ) from error
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text if text.endswith("\n") else text + "\n"
 
 
 def _parse(body: str, separator: str, layout: Layout, decimal: str | None) -> list[np.ndarray]:

@@ -1,31 +1,25 @@
 """Opens a data file of any supported format, which is told from its content."""
 
-import bz2
-import gzip
 import io
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxopt_hw.core.memory import require_memory
+from jaxopt_hw.tables.content import read_bytes
 from jaxopt_hw.tables.database import querying
 from jaxopt_hw.tables.delimited import read_delimited
 from jaxopt_hw.tables.table import Column, NumberColumn, Table, TextColumn, listing
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # After any comments and rows without features: a label, and then index:value.
 _LIBSVM = re.compile(
     rb"(\xef\xbb\xbf)?(\s*#.*\n|\s*[-+]?[\d.]+ *\r?\n)*+"
     rb"\s*[-+]?[\d.]+([ \t]+qid:\d+)?[ \t]+\d+:[-+.\deE]+(\s|\Z)"
 )
 _NUMERIC_SQL_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\)")
-# The bytes, their text, DuckDB's copy, and eight bytes for a cell that may take two.
-_MEMORY_PER_BYTE = 8
 
 
 def read_table(
@@ -41,7 +35,7 @@ def read_table(
     `header` and `decimal` settle what a text file leaves ambiguous. From a MATLAB file, the table is made
     of `variables`, or else of the arrays that have as many rows as `target`.
     """
-    content = _read_bytes(path)
+    content = read_bytes(path)
     if content.startswith(b"PAR1") and b"\0" in content:
         table = _read_parquet(content)
     elif re.match(rb"MATLAB \d\.\d MAT-file", content):
@@ -55,20 +49,6 @@ def read_table(
     if not table.rows:
         raise ValueError("The file has no rows of data.")
     return table
-
-
-def _read_bytes(path: Path) -> bytes:
-    purpose = f"Reading {path}"
-    require_memory(_MEMORY_PER_BYTE * path.stat().st_size, purpose)
-    content = io.BytesIO()
-    try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
-            # In pieces, since the size of a pipe or of a compressed file is not known beforehand.
-            while content.write(file.read(1 << 24)):
-                require_memory((_MEMORY_PER_BYTE - 1) * content.tell(), purpose)
-    except (EOFError, lzma.LZMAError, zlib.error) as error:
-        raise ValueError(f"{path} cannot be decompressed: {error}") from error
-    return content.getvalue()
 
 
 def _read_parquet(content: bytes) -> Table:

@@ -62,7 +62,7 @@ class TextColumn:
         doubtful_marks: str = ",",
         stored_as_text: bool = False,
     ) -> None:
-        """`doubtful_marks` could separate decimals or thousands. There are none if the user gave `decimal`."""
+        """`doubtful_marks` could separate decimals or thousands. A `decimal` from the user leaves none."""
         self.name, self.locate, self._text = name, locate, text
         self._decimal, self._doubtful_marks, self._stored_as_text = decimal, doubtful_marks, stored_as_text
 
@@ -105,9 +105,11 @@ class TextColumn:
             if self._stored_as_text:
                 raise ValueError(f"Column {self.name!r} stores numbers as text. {advice}")
             return True
+        if error := next(filter(cells.is_spreadsheet_error, self._filled), None):
+            raise self._cell_error(error, f"a spreadsheet's error value. {advice}")
         spellings: dict[str, str] = {}
         for cell in self._filled:
-            if (first := spellings.setdefault(cells.fold(cell), cell)) != cell:
+            if (first := spellings.setdefault(cells.fold(cell).rstrip(".,;"), cell)) != cell:
                 raise self._cell_error(cell, f"and also the spelling {first!r}. {advice}")
         if len(self._filled) > min(_MOST_UNDECLARED_CATEGORIES, max(10, len(codes) // 2)):
             raise ValueError(
@@ -115,6 +117,15 @@ class TextColumn:
                 f"such as {self._filled[0]!r}. {advice}"
             )
         return False
+
+    def refuse_stray_code(self) -> None:
+        """Raise for a word that stands once among numbered categories. A repeated word is a category."""
+        codes, distinct = self._distinct
+        counts = np.bincount(codes)
+        words = [cell for cell in self._filled if not cells.resembles_number(cell)]
+        if len(words) == 1 and len(self._filled) > 2 and counts[distinct.index(words[0])] == 1:
+            advice = f"If it is a category, pass --categorical {self.name!r}; else correct it."
+            raise self._cell_error(words[0], f"the only cell there that is not a number. {advice}")
 
     def numbers(self) -> np.ndarray:
         return self._numbers

@@ -10,7 +10,7 @@ import numpy as np
 from jaxopt_hw.tables.design import Design
 from jaxopt_hw.tables.expressions import columns_in
 from jaxopt_hw.tables.formulas import Formula, column_factor, parse_formula
-from jaxopt_hw.tables.table import Table, listing
+from jaxopt_hw.tables.table import Table, TextColumn, listing
 from jaxopt_hw.tables.variables import Rows, Variable
 
 # What pandas and R write above the row numbers.
@@ -56,9 +56,12 @@ def prepare(table: Table, specification: Specification) -> TrainingData:
     response, variables = formula.response.variable, [factor.variable for factor in formula.factors]
     declared = table.names_of(specification.categorical)
     for variable in [response, *variables]:
-        if "column" in variable.expression and not variable.categorical:
-            column = table[variable.expression["column"]]
-            variable.categorical = column.name in declared or not column.is_numeric()
+        if "column" not in variable.expression or variable.levels is not None:
+            continue
+        column = table[variable.expression["column"]]
+        if variable.categorical and column.name not in declared and isinstance(column, TextColumn):
+            column.refuse_stray_code()
+        variable.categorical = variable.categorical or column.name in declared or not column.is_numeric()
     amounts = [column_factor(name).variable for name in (weights, exposure) if name is not None]
     kept = _complete_rows(table, [response, *variables, *amounts], notes)
     if exposure is not None:

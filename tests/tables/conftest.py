@@ -1,4 +1,3 @@
-
 import pytest
 
 from jaxopt_hw.tables.readers import read_table
