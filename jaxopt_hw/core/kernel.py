@@ -16,6 +16,8 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 _IS_JAX_0_10 = jax.__version_info__[:2] == (0, 10)
 # XLA's older code generator takes half the time, and its code is as fast. JAX 0.12 has dropped it.
 _QUICK_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if _IS_JAX_0_10 else {}
+# XLA leaves AVX-512 unused by default, which costs a fit 5 to 10% where the CPU has it.
+_QUICK_OPTIONS["xla_cpu_prefer_vector_width"] = 512
 _KERNEL_OPTIONS = _QUICK_OPTIONS | {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_backend_optimization_level": 1,

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxopt_hw.core.lapack import lower_factor, triangular_solve
 from jaxopt_hw.core.precision import default_platform
 
 CPU_BLOCK_ROWS = 1024
@@ -33,11 +34,13 @@ def rmatvec(matrix: Array, vectors: Array) -> Array:
 
 
 def threaded_rmatvec(matrix: Array, vector: Array) -> Array:
-    """`rmatvec` for one vector on one CPU, where XLA's own product uses one thread. Slow under `vmap`."""
+    """`rmatvec` for one vector on one CPU, where XLA uses one thread unless the product is a batch."""
     # Threads pay once the matrix is out of cache, and long rows stream as fast on one.
-    if matrix.size >= 1 << 21 and matrix.shape[1] <= 700:
-        return jnp.sum(matrix * vector[:, None], 0)
-    return rmatvec(matrix, vector)
+    if matrix.size < 1 << 21 or matrix.shape[1] > 700:
+        return rmatvec(matrix, vector)
+    strips = math.gcd(len(matrix), 8)
+    products = matmul(vector.reshape(strips, 1, -1), matrix.reshape(strips, -1, matrix.shape[1]))
+    return sum_first(products[:, 0])
 
 
 def sum_first(matrix: Any) -> Any:
@@ -163,9 +166,7 @@ class Cholesky(NamedTuple):
             size = jnp.abs(columns).max() + jnp.finfo(rhs.dtype).tiny
             columns, scale = (columns / size).astype(self.lower.dtype), scale * size
         for transpose in (False, True):
-            columns = lax.linalg.triangular_solve(
-                self.lower, columns, left_side=True, lower=True, transpose_a=transpose
-            )
+            columns = triangular_solve(self.lower, columns, lower=True, transpose=transpose)
         return (scale * columns.astype(rhs.dtype)).reshape(rhs.shape)
 
 
@@ -175,4 +176,4 @@ def cholesky(matrix: Array, shift: Any = 0.0) -> Cholesky:
     scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     scaled = matrix * scale[:, None] * scale + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
     # LAPACK is column-major, so it reads the transpose without a copy.
-    return Cholesky(lax.linalg.cholesky(scaled.T, symmetrize_input=False), scale)
+    return Cholesky(lower_factor(scaled.T), scale)
