@@ -12,8 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
-from jaxopt_hw.core.linalg import cholesky, matmul
+from jaxopt_hw.core import linalg
+from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.core.precision import default_platform
+from jaxopt_hw.qp import small
 from jaxopt_hw.qp.program import Program
 
 _PANEL_ROWS = 120
@@ -42,11 +44,18 @@ def invert(program: Program, weights: Weights, how: Factoring) -> Inverse:
     return (_pivoted if how.pivoted else _by_rows if program.by_rows else _by_columns)(program, weights, how)
 
 
-def _upper_gram(matrix: Array, weights: Array, sizes: Array, rough: Array | None) -> Array:
+def cholesky(program: Program, matrix: Array, shift: Any = 0.0) -> small.Cholesky | linalg.Cholesky:
+    return (small if small.is_small(program) else linalg).cholesky(matrix, shift)
+
+
+def _upper_gram(program: Program, weights: Array, sizes: Array, rough: Array | None) -> Array:
     """The upper triangle of `matrix @ diag(weights) @ matrix.T`, which is all that Cholesky reads.
 
     With long contiguous rows this takes a quarter less time than `core.linalg.gram` of the transpose.
     """
+    matrix = program.matrix
+    if small.is_small(program):
+        return small.upper_gram(matrix, weights)
     size, roots = len(matrix), jnp.sqrt(weights)
     count = min(max(size // _PANEL_ROWS, 1), _MOST_PANELS) if default_platform() == "cpu" else 1
     spans = list(pairwise(size * k // count for k in range(count + 1)))
@@ -85,8 +94,8 @@ def _row_softness(program: Program, weights: Weights) -> Array:
 def _by_columns(program: Program, weights: Weights, how: Factoring) -> Inverse:
     row_weights, bound_weights = program.split(weights.constraints)
     sizes = program.split(jnp.sqrt(weights.primal_size / weights.dual_size))[1]
-    gram = _upper_gram(program.matrix, row_weights, sizes, how.rough)
-    factored = cholesky(_plus_curvature(program, gram, bound_weights + weights.damping), how.shift)
+    gram = _upper_gram(program, row_weights, sizes, how.rough)
+    factored = cholesky(program, _plus_curvature(program, gram, bound_weights + weights.damping), how.shift)
 
     def inverse(f: Array, offset: Array) -> tuple[Array, Array]:
         dx = factored.solve(f - program.combined(offset))
@@ -99,7 +108,9 @@ def _by_rows(program: Program, weights: Weights, how: Factoring) -> Inverse:
     softness, bound_weights = _row_softness(program, weights), program.split(weights.constraints)[1]
     spread = 1 / (jnp.maximum(program.curvatures(), 0) + bound_weights + weights.damping)
     sizes = program.split(jnp.sqrt(weights.dual_size / weights.primal_size))[0]
-    factored = cholesky(_upper_gram(program.matrix, spread, sizes, how.rough) + jnp.diag(softness), how.shift)
+    factored = cholesky(
+        program, _upper_gram(program, spread, sizes, how.rough) + jnp.diag(softness), how.shift
+    )
 
     def inverse(f: Array, offset: Array) -> tuple[Array, Array]:
         row_offset, bound_offset = program.split(offset)

@@ -81,7 +81,7 @@ class Program:
         """The diagonal of P."""
         if self.P is None:
             return jnp.zeros_like(self.q)
-        return self.P if self.P.ndim == 1 else jnp.diagonal(self.P)
+        return self.P if self.P.ndim == 1 else jnp.ravel(self.P)[:: len(self.P) + 1]
 
     def limit(self, side: Array) -> Array:
         """The upper limit where `side` is positive, the lower one where it is negative, and else 0."""

@@ -1,5 +1,6 @@
 """Derivatives of a solution, by the implicit function theorem on its active set."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_hw.core.implicit import differentiable_if, differentiable_root
-from jaxopt_hw.qp import kkt
+from jaxopt_hw.qp import kkt, small
 from jaxopt_hw.qp.factor import Factoring
 from jaxopt_hw.qp.interior_point import Solution
 from jaxopt_hw.qp.program import Program, largest
@@ -43,20 +44,24 @@ def _conditions(face: _Face, root: _Pair) -> _Pair:
 
 
 def _solve_conditions(face: _Face, root: _Pair, rhs: _Pair) -> _Pair:
+    inverse = small.one_kernel_each(_inverse) if small.is_small(face.program) else _inverse
+    fixed = lax.stop_gradient(face)
+    return lax.custom_linear_solve(
+        partial(_linear_part, face), rhs, lambda _, rhs: inverse(fixed, rhs), symmetric=True
+    )
+
+
+def _inverse(face: _Face, rhs: _Pair) -> _Pair:
     """NaN where the system has no solution, which is where the derivative does not exist."""
-    program, active = lax.stop_gradient(face.program), face.side != 0
+    program, active = face.program, face.side != 0
     units, eps = equilibrate(program), float(jnp.finfo(program.q.dtype).eps)
     system = kkt.active_set_system(program, active, units.primal, units.dual)
     factored = kkt.Factored(program, system, Factoring(shift=16 * eps))
-
-    def inverse(_: object, rhs: _Pair) -> _Pair:
-        f, g = rhs[0], jnp.where(active, rhs[1], 0)
-        size = jnp.maximum(largest(f * program.split(units.primal)[1]), largest(g * units.dual))
-        dx, dy, error, _ = factored.refine(f, g, *factored.solve(f, g), 16 * eps * size)
-        exists = error <= eps**0.3 * size
-        return jnp.where(exists, dx, jnp.nan), jnp.where(exists, jnp.where(active, dy, -rhs[1]), jnp.nan)
-
-    return lax.custom_linear_solve(lambda root: _linear_part(face, root), rhs, inverse, symmetric=True)
+    f, g = rhs[0], jnp.where(active, rhs[1], 0)
+    size = jnp.maximum(largest(f * program.split(units.primal)[1]), largest(g * units.dual))
+    dx, dy, error, _ = factored.refine(f, g, *factored.solve(f, g), 16 * eps * size)
+    exists = error <= eps**0.3 * size
+    return jnp.where(exists, dx, jnp.nan), jnp.where(exists, jnp.where(active, dy, -rhs[1]), jnp.nan)
 
 
 @jax.custom_jvp

@@ -14,6 +14,7 @@ from jaxopt_hw.core.precision import Precision, default_platform, is_tracing
 from jaxopt_hw.core.result import History
 from jaxopt_hw.core.status import Status
 from jaxopt_hw.core.threads import single_blas_thread
+from jaxopt_hw.qp import small
 from jaxopt_hw.qp.interior_point import InteriorPoint
 from jaxopt_hw.qp.program import Program
 from jaxopt_hw.qp.sensitivity import with_derivatives
@@ -101,6 +102,7 @@ def _solve_traced(program: Program, tol: Any, max_iter: Any, in_turn: bool) -> O
         return run(InteriorPoint(tol=tol), program, None, max_iter)
 
     # On a CPU each problem of a batch is best solved alone: it stays in cache, and stops when it is done.
-    outcome = (sequential_vmap(iterate) if in_turn else iterate)(*lax.stop_gradient((program, tol)), max_iter)
+    each = small.one_kernel_each if small.is_small(program) else sequential_vmap
+    outcome = (each(iterate) if in_turn else iterate)(*lax.stop_gradient((program, tol)), max_iter)
     solved = outcome.status == Status.OPTIMAL.value
     return outcome._replace(solution=with_derivatives(program, outcome.solution, solved))

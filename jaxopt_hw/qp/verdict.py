@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_hw.core.driver import first_status
-from jaxopt_hw.core.linalg import cholesky
 from jaxopt_hw.core.status import Status
+from jaxopt_hw.qp.factor import cholesky
 from jaxopt_hw.qp.program import Program, largest
 from jaxopt_hw.qp.scaling import Units
 
@@ -39,7 +39,7 @@ def _is_convex(program: Program) -> Array:
     rows, bounds = program.split(jnp.isfinite(program.lower) | jnp.isfinite(program.upper))
     held = bounds | (program.magnitudes().transposed_times(rows.astype(diagonal.dtype)) > 0)
     allowed = (rounding + _DATA_ROUNDING * held.astype(diagonal.dtype)) * diagonal + noise
-    return (cholesky(program.P + jnp.diag(allowed)).pivots > 0).all()
+    return (cholesky(program, program.P + jnp.diag(allowed)).pivots > 0).all()
 
 
 def within_bounds(program: Program, x: Array) -> Array:

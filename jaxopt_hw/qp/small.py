@@ -1,0 +1,101 @@
+"""Linear algebra in plain loops, so that a whole small solve compiles into one CPU kernel.
+
+At these sizes the loops match LAPACK's speed. A library call would split each iteration into hundreds of
+kernels, and scheduling those costs more than their arithmetic.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxopt_hw.core.linalg import matmul
+from jaxopt_hw.core.precision import default_platform
+from jaxopt_hw.qp.program import Program
+
+_LARGEST_ORDER = 96
+_MOST_ENTRIES = 1 << 15
+# XLA hands a sum of 4096 terms to a library, and the slacks have two for each row and variable.
+_MOST_LIMITS = 1024
+_BAND_ROWS = 16
+
+
+def is_small(program: Program) -> bool:
+    fits = len(program.matrix) <= _LARGEST_ORDER and program.matrix.size <= _MOST_ENTRIES
+    return fits and sum(program.shape) <= _MOST_LIMITS and default_platform() == "cpu"
+
+
+def one_kernel_each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` as one kernel inside a larger program, which `vmap` calls for each problem in turn."""
+    jitted = jax.jit(function)
+
+    def marked(*arguments: Any) -> Any:
+        return set_xla_metadata(jitted(*arguments), xla_cpu_small_call="true", inlineable="false")
+
+    return sequential_vmap(marked)
+
+
+def _at(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _put(array: Array, index: Array, part: Array, axis: int = 0) -> Array:
+    return lax.dynamic_update_index_in_dim(array, part, index, axis, allow_negative_indices=False)
+
+
+def _repeat(count: int, step: Callable[[Array, Any], Any], start: Any) -> Any:
+    return lax.fori_loop(np.int32(0), np.int32(count), step, start)
+
+
+def upper_gram(matrix: Array, weights: Array) -> Array:
+    """`matrix @ diag(weights) @ matrix.T` on and above the diagonal."""
+    size = len(matrix)
+    count = min(max(size // _BAND_ROWS, 1), 3)
+
+    def band(start: int, stop: int) -> Array:
+        def fill(j: Array, block: Array) -> Array:
+            return _put(block, j, matmul(others, _at(others, j) * weights))
+
+        others = matrix[start:]
+        block = _repeat(stop - start, fill, jnp.zeros((stop - start, size - start), matrix.dtype))
+        return jnp.pad(block, ((0, 0), (start, 0)))
+
+    return jnp.concatenate([band(*span) for span in pairwise(size * k // count for k in range(count + 1))])
+
+
+class Cholesky(NamedTuple):
+    """H = L diag(pivots) L', where L is `below` plus the identity."""
+
+    below: Array
+    above: Array
+    """The transpose of `below`, since rows are quicker to read than columns."""
+    pivots: Array
+    """NaN if H is indefinite."""
+
+    def solve(self, rhs: Array) -> Array:
+        last = len(rhs) - 1
+        half = _repeat(last, lambda j, v: v - _at(v, j) * _at(self.above, j), rhs) / self.pivots
+        return _repeat(last, lambda j, v: v - _at(v, last - j) * _at(self.below, last - j), half)
+
+
+def cholesky(matrix: Array, shift: Any = 0.0) -> Cholesky:
+    """As `core.linalg.cholesky`. Only the upper triangle is read."""
+    places = jnp.arange(len(matrix), dtype=np.int32)
+
+    def eliminate(j: Array, lower: Array) -> Array:
+        row = _at(matrix, j)
+        left, diagonal = row - matmul(lower, _at(lower, j)), _at(row, j)
+        pivot = _at(left, j) + shift * jnp.where(diagonal > 0, diagonal, 1)
+        column = jnp.where(places > j, left, jnp.where(places == j, pivot, 0))
+        return _put(lower, j, column * lax.optimization_barrier(1 / jnp.sqrt(pivot)), axis=1)
+
+    lower = _repeat(len(matrix), eliminate, jnp.zeros_like(matrix))
+    roots = matmul(jnp.where(places[:, None] == places, lower, 0), jnp.ones_like(lower[0]))
+    below = jnp.where(places[:, None] > places, lower * (1 / roots), 0)
+    return Cholesky(below, below.T, roots**2)
