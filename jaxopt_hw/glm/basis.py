@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxopt_hw.core.lapack import triangular_solve
 from jaxopt_hw.core.linalg import cholesky, matmul
 from jaxopt_hw.glm.metric import Basis, rounding_level
 from jaxopt_hw.objectives.glm import GLMObjective
@@ -27,7 +28,7 @@ def find_basis(objective: GLMObjective) -> Basis:
         return eps**0.8 * norms + centre_rounding
 
     def inverse(upper: Array) -> Array:
-        return lax.linalg.triangular_solve(upper, identity, left_side=True, lower=False)
+        return triangular_solve(upper, identity, lower=False)
 
     def refine(round: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         upper, norms = carry

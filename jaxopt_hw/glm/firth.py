@@ -4,8 +4,9 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxopt_hw.core.lapack import lower_factor, triangular_solve
 from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.core.pytree import pytree
 from jaxopt_hw.glm.metric import Basis
@@ -45,10 +46,8 @@ class FirthObjective(GLMObjective):
         columns = matmul(self.design.columns(self.design.X), self.basis.transform)
         variances = self.information(point).diagonal
         information = matmul(columns.T * variances, columns) + jnp.diag(self.basis.aliased) / 4
-        lower = lax.linalg.cholesky(information)
-        inverse = lax.linalg.triangular_solve(
-            lower, jnp.eye(len(lower), dtype=lower.dtype), left_side=True, lower=True
-        )
+        lower = lower_factor(information)
+        inverse = triangular_solve(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
         leverages = variances * jnp.sum(matmul(columns, inverse.T) ** 2, 1)
         return -jnp.sum(jnp.log(2 * jnp.diagonal(lower))), leverages
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxopt_hw.core.lapack import triangular_solve
 from jaxopt_hw.core.linalg import cholesky, gram, matmul
 from jaxopt_hw.core.precision import is_tracing
 from jaxopt_hw.core.status import Status
@@ -85,7 +86,7 @@ def _row_space_objective(objective: GLMObjective, start: Array) -> tuple[GLMObje
 def _from_row_space(objective: GLMObjective, reduced: GLMObjective, v: Array) -> tuple[Array, Array, Array]:
     """The full variables, their value on the user's problem, and the gap that rounding in XX' has left."""
     design, runs = objective.design, v.reshape(objective.design.runs, -1)
-    shares = lax.linalg.triangular_solve(reduced.design.X, runs[:, design.intercept :], lower=True)
+    shares = triangular_solve(reduced.design.X, runs[:, design.intercept :].T, lower=True, transpose=True).T
     slopes = matmul(shares, design.X) - shares.sum(1, keepdims=True) * design.shift
     slopes *= design.inverse_scale / objective.ridge[design.intercept : design.width]
     point = objective.lift(design.stacked(slopes, runs[:, 0]).ravel())

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxopt_hw.core.lapack import triangular_solve
 from jaxopt_hw.core.linalg import matmul, row_blocks
 from jaxopt_hw.glm.batch.variation import penalty_units
 from jaxopt_hw.glm.metric import Basis, draw_sample, factor_gram, penalised_gram
@@ -95,7 +96,7 @@ def _by_row_blocks(function: Callable[[Array], Array], X: Array) -> Array:
 
 
 def _inverse(upper: Array) -> Array:
-    return lax.linalg.triangular_solve(upper, jnp.eye(len(upper), dtype=upper.dtype), left_side=True)
+    return triangular_solve(upper, jnp.eye(len(upper), dtype=upper.dtype), lower=False)
 
 
 def build_metrics(

@@ -1,7 +1,6 @@
 """A batch on concrete input: the fast route chunk by chunk, and the single-fit solver for what it leaves."""
 
 import dataclasses
-import threading
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
@@ -24,8 +23,6 @@ from jaxopt_hw.objectives.base import Point
 
 # Not `jit_quickly`: its code generator leaves the loops over a chunk's margins scalar.
 _settle = jax.jit(settle, static_argnames="grams_at_once")
-# jaxlib's batched LAPACK calls wait on XLA's own threads, and deadlock if every core runs one.
-_one_at_a_time = threading.Lock()
 
 
 @dataclasses.dataclass
@@ -70,7 +67,7 @@ class BatchSolver:
                 start = np.broadcast_to(plan.start, shape)
             return chunk, _settle(plan.shared, chunk, start, grams_at_once=plan.grams_at_once)
 
-        with _one_at_a_time, single_blas_thread():
+        with single_blas_thread():
             upcoming = launch(0)
             for first in range(0, count, self.chunk_size):
                 (chunk, settled), last = upcoming, min(first + self.chunk_size, count)
