@@ -50,6 +50,14 @@ def sum_first(matrix: Any) -> Any:
     return jnp.tensordot(jnp.ones(len(matrix), matrix.dtype), matrix, 1, precision=lax.Precision.HIGHEST)
 
 
+def costly_sum(terms: Array) -> Array:
+    """The sum of terms that take many operations, on one CPU.
+
+    XLA would fuse them into a library's reduction, which makes a pass for each. A product prevents that.
+    """
+    return sum_first(terms.reshape(math.gcd(terms.size, 8), -1)).sum()
+
+
 def totals(sums: Sequence[Array], maxima: Sequence[Array] = (), fused: bool = True) -> list[Array]:
     """The sums of some arrays and the maxima of others, all of one shape.
 

@@ -1,5 +1,6 @@
 """Covariances and likelihood of a fitted GLM. Weights count as repeats of their rows."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,15 +25,18 @@ class Statistics(NamedTuple):
     log_likelihood: Any
 
 
-@jax.jit
-def statistics(objective: GLMObjective, x: Array, deviance: Array) -> Statistics:
+@partial(jax.jit, static_argnames="careful")
+def statistics(objective: GLMObjective, x: Array, deviance: Array, careful: bool = True) -> Statistics:
+    """Unless `careful` this skips the basis, and gives NaN `parameters` for nearly dependent columns."""
     family, weights, design = objective.family, objective.weights, objective.design
     point = objective.lift(x)
     residuals = GLMObjective.evaluate(objective, point).partials.z
     # Over the root of the weight, so that a row's square counts as often as the row does.
     scores = residuals / jnp.sqrt(jnp.where(weights > 0, weights, 1))
     if objective.lasso is None:
-        covariance, robust, parameters = _covariances(objective, objective.information(point), scores)
+        covariance, robust, parameters = _covariances(
+            objective, objective.information(point), scores, careful
+        )
     else:
         # Wald theory does not hold for coefficients that the data selected.
         covariance = robust = None
@@ -51,16 +55,26 @@ def statistics(objective: GLMObjective, x: Array, deviance: Array) -> Statistics
     )
 
 
-def _covariances(objective: GLMObjective, information: Any, scores: Array) -> tuple[Array, Array, Array]:
+def _covariances(
+    objective: GLMObjective, information: Any, scores: Array, careful: bool
+) -> tuple[Array, Array, Array]:
     """The inverse of the information plus the ridge, its sandwich (HC0), and the effective parameters."""
-    design, basis = objective.design, find_basis(objective)
-    to_variables = jnp.kron(jnp.eye(design.runs, dtype=scores.dtype), basis.transform)
+    design, basis = objective.design, find_basis(objective) if careful else None
+    to_variables = jnp.eye(len(objective.ridge), dtype=scores.dtype)
+    if basis is not None:
+        to_variables = jnp.kron(to_variables[: design.runs, : design.runs], basis.transform)
     to_user = jax.vmap(lambda x: design.stacked(*design.coefficients(x)).ravel(), 1, 1)(to_variables)
     factor = cholesky(penalised_gram(objective, information, basis))
-    bread = factor.solve(to_user.T)
-    meat = design.outer_gram(scores, transform=basis.transform)
-    shrunk = jnp.sum(objective.ridge * to_variables.T * factor.solve(to_variables.T))
-    parameters = design.runs * jnp.count_nonzero(~basis.aliased) - shrunk
-    aliased = jnp.tile(basis.aliased, len(to_user) // design.width)
-    blank = jnp.where(aliased | aliased[:, None], jnp.nan, 0).astype(scores.dtype)
+    bread, inverse = factor.solve(to_user.T), factor.solve(to_variables.T)
+    meat = design.outer_gram(scores, transform=None if basis is None else basis.transform)
+    parameters = len(to_variables) - jnp.sum(objective.ridge * to_variables.T * inverse)
+    if basis is None:
+        # The inverse loses as many digits as the largest variance inflation factor has.
+        sound = jnp.diagonal(inverse) / factor.scale**2 < float(jnp.finfo(scores.dtype).eps) ** -0.35
+        blank = jnp.where(sound.all(), 0, jnp.nan).astype(scores.dtype)
+        parameters += blank
+    else:
+        parameters -= design.runs * jnp.count_nonzero(basis.aliased)
+        aliased = jnp.tile(basis.aliased, len(to_user) // design.width)
+        blank = jnp.where(aliased | aliased[:, None], jnp.nan, 0).astype(scores.dtype)
     return matmul(to_user, bread) + blank, matmul(bread.T, matmul(meat, bread)) + blank, parameters

@@ -20,6 +20,10 @@ def encode_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
             return is_high, _whole_numbers(np.array([low, high]), labels)
         classes = _whole_numbers(np.unique(labels), labels)
         return np.searchsorted(classes, labels), classes
+    if labels.dtype.kind in "US" and isinstance(y, np.ndarray):
+        # Fixed-width text needs no pandas, whose import takes longer than most fits.
+        classes = np.unique(labels)
+        return np.searchsorted(classes, labels), classes
     from pandas import factorize
 
     # A list is read again as objects, since NumPy turns a NaN among strings into the label "nan".

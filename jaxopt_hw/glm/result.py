@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxopt_hw.core.memory import require_memory
-from jaxopt_hw.core.precision import working_precision
+from jaxopt_hw.core.precision import is_tracing, working_precision
 from jaxopt_hw.core.pytree import pytree, static
 from jaxopt_hw.core.result import Result
 from jaxopt_hw.core.status import Status
@@ -165,6 +165,10 @@ class GLMResult(Result):
         if objective.lasso is None:
             require_memory(12 * 8 * self._estimates.size**2, "The covariance matrix")
         with working_precision(self.coef) as precision:
+            if not is_tracing() and not self.aliased.any():
+                quick = precision.fetch(statistics(objective, x, self.deviance, careful=False))
+                if not np.isnan(quick.parameters):
+                    return quick
             return precision.fetch(statistics(objective, x, self.deviance))
 
     def __getstate__(self) -> dict[str, Any]:

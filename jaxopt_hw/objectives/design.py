@@ -79,8 +79,11 @@ class Design:
 
     def columns(self, rows: Array) -> Array:
         """The design's own columns, for some rows of `X`."""
-        scaled = (rows - self.shift) * self.inverse_scale
+        scaled = self._standardised(rows)
         return jnp.pad(scaled, ((0, 0), (1, 0)), constant_values=1) if self.intercept else scaled
+
+    def _standardised(self, rows: Array) -> Array:
+        return (rows - self.shift) * self.inverse_scale
 
     def gram(self, curvature: Curvature, **options: Any) -> Array:
         """Σ Sᵢ ⊗ aᵢaᵢ' over the design's rows aᵢ. The options are those of `outer_gram`."""
@@ -112,9 +115,15 @@ class Design:
                 chosen = lax.dynamic_index_in_dim(sample.rows, index, keepdims=False)
                 rows, scale = jax.tree.map(lambda a: a.at[chosen].get(mode="promise_in_bounds"), data)
                 used = index * len(chosen) + jnp.arange(len(chosen)) < sample.count
+            scale, stored = jnp.where(used[:, None], scale, 0), dtype or scale.dtype
+            if transform is None and self.threaded:
+                # On a CPU this loop is faster if the intercept's column is joined on afterwards.
+                slopes = (scale[:, :, None] * self._standardised(rows)[:, None]).astype(stored)
+                return self.stacked(lax.optimization_barrier(slopes), scale.astype(stored)).reshape(
+                    len(rows), -1
+                )
             rows = self.columns(rows) if transform is None else matmul(self.columns(rows), transform)
-            scaled = jnp.where(used[:, None], scale, 0)[:, :, None] * rows[:, None]
-            return scaled.reshape(len(rows), -1).astype(dtype or scaled.dtype)
+            return (scale[:, :, None] * rows[:, None]).reshape(len(rows), -1).astype(stored)
 
         data = self.X, factors.T
         take, count = row_blocks(data, whole=self.whole)

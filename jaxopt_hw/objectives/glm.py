@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxopt_hw.core.linalg import costly_sum
 from jaxopt_hw.core.pytree import pytree, static
 from jaxopt_hw.objectives.base import Evaluation, Point
 from jaxopt_hw.objectives.curvature import Curvature
@@ -33,7 +34,8 @@ class GLMObjective:
     def evaluate(self, point: Point) -> Evaluation:
         z = self._offset_margins(point)
         shrinkage = self.ridge * point.x
-        value = jnp.sum(self.losses(point)) + jnp.sum(shrinkage * point.x) / 2
+        total = costly_sum if self.design.threaded else jnp.sum
+        value = total(self.losses(point)) + jnp.sum(shrinkage * point.x) / 2
         return Evaluation(value, Point(shrinkage, self.weights * self.family.derivative(z, self.y)))
 
     def losses(self, point: Point) -> Array:

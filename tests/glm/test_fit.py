@@ -241,3 +241,13 @@ def test_new_values_and_similar_row_counts_compile_nothing():
         assert compilations
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize("closeness", [1e-1, 1e-3, 1e-6])
+def test_standard_errors_of_nearly_dependent_columns_keep_their_digits(closeness):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    X[:, 2] = X[:, 0] + closeness * X[:, 2]
+    fit = jh.fit_glm(X, X[:, 1] + rng.normal(size=200), "gaussian")
+    inverse = np.linalg.inv(np.linalg.qr(X - X.mean(0), "r"))
+    np.testing.assert_allclose(fit.stderr, np.linalg.norm(inverse, axis=1) * fit.dispersion**0.5, rtol=1e-8)
