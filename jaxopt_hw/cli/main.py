@@ -1,6 +1,8 @@
 """The entry point: parses the arguments, runs a subcommand and turns bad input into exit status 2."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -39,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
     _keep_compiled_programs()
+    if argv is None:
+        _collect_garbage_rarely()
     try:
         with warnings.catch_warnings():
             # The command prints the verdict itself.
@@ -52,6 +56,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _collect_garbage_rarely() -> None:
+    """What imports and tracing make lasts, and scanning it would take a quarter of a small fit."""
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
 
 
 def _keep_compiled_programs() -> None:

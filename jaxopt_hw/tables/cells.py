@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 # "None" and "-" are absent: people type both for zero, and "None" is a common category.
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "."})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "."})
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -15,6 +15,8 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_AS_PYTHON = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 # Such as "$12", "EUR 12", "<0.5", "12%", "12 kg", "(12)" and "12-", but not "A12", "2nd" or "18-25".
 _DRESSED_NUMBER = re.compile(r"([^\w\s]{1,3} ?|[A-Z]{3} )?\d[\d.,' ]*(?!(st|nd|rd|th)\b)\D{0,12}")
@@ -32,7 +34,7 @@ def fold(name: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.lower() in _MISSING
+    return cell.lower() in MISSING
 
 
 def is_spreadsheet_error(cell: str) -> bool:
@@ -41,18 +43,20 @@ def is_spreadsheet_error(cell: str) -> bool:
 
 def to_number(cell: str, decimal: str) -> float | None:
     """The value of a cell whose decimal mark is "." or ",", or None if it is not a number."""
+    if decimal == "." and _PLAIN_NUMBER.fullmatch(cell):
+        return float(cell)
     if not cell.isascii():
         # Full-width digits and no-break spaces; the folding would also turn 10² into 102.
         if re.search("[²³¹⁰-₉]", cell):
             return None
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     if _NUMBER[decimal].fullmatch(cell):
-        return float(re.sub(rf"[^-+\deE{decimal}]", "", cell).replace(",", "."))
+        return float(cell.translate(_AS_PYTHON[decimal]))
     return float(cell) if _INFINITY.fullmatch(cell) else None
 
 
 def is_number(cell: str) -> bool:
-    return any(to_number(cell, decimal) is not None for decimal in ".,")
+    return to_number(cell, ".") is not None or to_number(cell, ",") is not None
 
 
 def resembles_number(cell: str) -> bool:

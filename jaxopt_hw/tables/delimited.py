@@ -64,35 +64,39 @@ def _parse(body: str, separator: str, layout: Layout, decimal: str | None) -> li
         f"escape = '\"', delim = '{separator}', buffer_size = 4000000, "
         f"columns = {dict.fromkeys(names, 'VARCHAR')}) WHERE coalesce({', '.join(names)}) IS NOT NULL"
     )
-    # DuckDB would read 1_000 as a number, and any point as the decimal mark.
-    misread = [mark for mark in ("_" if decimal == "." else "_.") if mark in body]
-
-    def as_number(name: str) -> str:
-        """NaN for an empty cell, and infinity for text."""
-        digits = f"replace({name}, ',', '.')" if decimal == "," else name
-        for mark in misread:
-            digits = f"CASE WHEN NOT contains({name}, '{mark}') THEN {digits} END"
-        otherwise = f"CASE WHEN {name} <> 'NA' THEN 'Infinity'::DOUBLE ELSE 'NaN'::DOUBLE END"
-        return f"coalesce(TRY_CAST({digits} AS DOUBLE), {otherwise}) AS {name}_number"
-
-    # The first row shows most text columns, which saves a second pass over the file.
+    # The first row shows most text columns, which need no conversion.
     first = layout.sample[0].cells + [""] * layout.width
-    selection = [
-        as_number(name) if cells.is_missing(cell) or cells.is_number(cell) else name
+    candidates = [
+        name
         for name, cell in zip(names, first, strict=False)
+        if cells.is_missing(cell) or cells.is_number(cell)
     ]
+    arrays = {}
     with querying(body.encode()) as query:
-        arrays = query(f"SELECT {', '.join(selection)} FROM {source}")
-        doubtful = [
-            index
-            for index, array in enumerate(arrays)
-            if array.dtype != object and (np.isinf(array).any() or np.isnan(array).all())
-        ]
-        if doubtful:
-            texts = query(f"SELECT {', '.join(names[index] for index in doubtful)} FROM {source}")
-            for index, array in zip(doubtful, texts, strict=True):
-                arrays[index] = array
-    return arrays
+        if candidates:
+            # One expression for all cells, since DuckDB sets aside memory for each part of each expression.
+            stacked = f"SELECT unnest([{', '.join(candidates)}]) AS cell FROM {source}"
+            (values,) = query(f"SELECT {_cell_as_number(body, decimal)} FROM ({stacked})")
+            columns = np.asfortranarray(values.reshape(-1, len(candidates))).T
+            arrays = {
+                name: column
+                for name, column in zip(candidates, columns, strict=True)
+                if not (np.isinf(column).any() or np.isnan(column).all())
+            }
+        if texts := [name for name in names if name not in arrays]:
+            arrays.update(zip(texts, query(f"SELECT {', '.join(texts)} FROM {source}"), strict=True))
+    return [arrays[name] for name in names]
+
+
+def _cell_as_number(body: str, decimal: str | None) -> str:
+    """SQL for the value of `cell`: NaN if it is empty, and infinity if it is not a plain number."""
+    digits = "replace(cell, ',', '.')" if decimal == "," else "cell"
+    # DuckDB would read 1_000 as a number, and any point as the decimal mark.
+    for mark in "_" if decimal == "." else "_.":
+        if mark in body:
+            digits = f"CASE WHEN NOT contains(cell, '{mark}') THEN {digits} END"
+    is_text = f"lower(trim(cell)) NOT IN {tuple(sorted(cells.MISSING))}"
+    return f"coalesce(TRY_CAST({digits} AS DOUBLE), if({is_text}, 'Infinity'::DOUBLE, 'NaN'::DOUBLE))"
 
 
 def _notes(layout: Layout) -> list[str]:

@@ -17,6 +17,8 @@ from jaxopt_hw.tables import cells
 # The order breaks ties: a file with semicolons often has a comma in every row too.
 _SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 100
+_FEWEST_SAMPLE_ROWS = 20
+_ENOUGH_CELLS = 10_000
 
 
 class Record(NamedTuple):
@@ -80,7 +82,10 @@ def ragged_row_error(record: Record, width: int) -> ValueError:
 
 def find_layout(text: str, separator: str, header: bool | None) -> Layout:
     """`header` says whether the table has a row of names; None leaves it to the evidence."""
-    rows = list(islice(records(text, separator), _SAMPLE_ROWS))
+    remaining = records(text, separator)
+    rows = list(islice(remaining, _FEWEST_SAMPLE_ROWS))
+    if sum(len(row.cells) for row in rows) < _ENOUGH_CELLS:
+        rows += islice(remaining, _SAMPLE_ROWS - len(rows))
     if not rows:
         raise ValueError("The file is empty.")
     width = statistics.mode(len(row.cells) for row in reversed(rows))

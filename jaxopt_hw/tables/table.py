@@ -1,6 +1,7 @@
 """A table in memory. A column is interpreted only when a model uses it, and says where it is at fault."""
 
 import difflib
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -139,7 +140,10 @@ class TextColumn:
         slips = fractions and self._doubtful_marks and not any(other in cell for cell in fractions)
         values = {}
         for cell in self._filled:
-            value, otherwise = cells.to_number(cell, mark), cells.to_number(cell, other)
+            value = cells.to_number(cell, mark)
+            # A cell with both marks, or with neither, has only one reading.
+            settled = value is not None and (mark in cell) == (other in cell)
+            otherwise = None if settled else cells.to_number(cell, other)
             if value is None and otherwise is not None:
                 raise self._cell_error(cell, f"but the decimal mark is {mark!r} (see --decimal).")
             doubtful = (slips and other in cell) or (
@@ -148,7 +152,7 @@ class TextColumn:
             if doubtful and otherwise not in (None, value):
                 fault = "where the mark could separate decimals or thousands. Pass --decimal . or --decimal ,"
                 raise self._cell_error(cell, fault)
-            if value is None or np.isinf(value):
+            if value is None or math.isinf(value):
                 raise self._cell_error(cell, "which is not a finite number.")
             values[cell] = value
         codes, distinct = self._distinct

@@ -150,6 +150,17 @@ def test_numbers_survive_exactly(read):
         np.testing.assert_array_equal(np.transpose([table[name].numbers() for name in "abc"]), values)
 
 
+def test_rows_keep_their_order_when_threads_share_the_file(read):
+    rows = 150_000
+    table = read(
+        "i,g,j\n" + "".join(f"{i},{'pq'[i % 7 > 0] * 60},{-i if i % 9 else '?'}\n" for i in range(rows))
+    )
+    index = np.arange(rows)
+    np.testing.assert_array_equal(table["i"].numbers(), index)
+    np.testing.assert_array_equal(table["j"].numbers(), np.where(index % 9, -index, np.nan))
+    np.testing.assert_array_equal(table["g"].labels()[0], 1 + (index % 7 > 0))
+
+
 def test_columns_may_differ_in_their_decimal_mark(read):
     table = read('y,x,ticked,z\n0,1.234,"1,2",0.5\n1,2.345,"2,3",1\n')
     assert prepare(table, Specification(target="y", drop=["ticked,-1"])).X.tolist() == [[1.234], [2.345]]
