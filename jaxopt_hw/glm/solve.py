@@ -48,12 +48,12 @@ def run_newton(
     objective, strategy = problem.objective, _strategy(problem.objective, may_round)
     dtype, shape, unknowns = objective.ridge.dtype, objective.design.X.shape, len(objective.ridge)
     require_memory(4 * dtype.itemsize * unknowns**2, f"The Hessian of {unknowns:,} coefficients")
-    aim = tol
-    if tol is None:
-        # Further digits cost a small problem microseconds, so it gets them. So does an unpenalised one,
-        # where a flat direction turns a small gap into a large error of the coefficients.
-        tol = default_tolerance(dtype)
-        aim = tol * min(max((shape[0] * shape[1] / 1e7) ** 3, tol), 1) / (1 + 1e4 * problem.may_separate)
+    # By default, further digits go to a small problem, where they cost microseconds; and to an unpenalised
+    # one, where a flat direction turns a small gap into a large error of the coefficients.
+    by_default = tol is None
+    tol = default_tolerance(dtype) if by_default else float(tol)
+    share = min(max((shape[0] * shape[1] / 1e7) ** 3, tol), 1) if by_default else 1
+    aim = tol * share / (1 + 1e4 * by_default * problem.may_separate)
     solver = SampledNewton(
         tol=tol, aim=aim, may_separate=problem.may_separate, basis=basis, strategy=strategy
     )

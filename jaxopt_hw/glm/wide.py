@@ -25,6 +25,7 @@ from jaxopt_hw.objectives.base import Point
 from jaxopt_hw.objectives.glm import GLMObjective
 
 _FIRST_WORKING_SET = 128
+_ROUGH_TOLERANCE = 0.02
 
 Route = Callable[[Problem, Any, int], Solution]
 
@@ -100,17 +101,21 @@ def _by_working_sets(problem: Problem, tol: Any, max_iter: int) -> Solution:
     """Fit the columns in use and those that most want to join, until no other column does."""
     objective, x = problem.objective, np.asarray(problem.start.x)
     design, size, outcome = objective.design, _FIRST_WORKING_SET, None
-    chosen = np.zeros(design.X.shape[1], bool)
+    chosen, rough = np.zeros(design.X.shape[1], bool), True
     while True:
         pressure = _per_column(objective, _pressure(objective, x))
         if outcome is not None and not (pressure[~chosen] > 1 + 1e3 * np.finfo(x.dtype).eps).any():
-            break
+            if not rough:
+                break
+            # Digits are worth having only once the set has settled.
+            rough = False
         in_use = _per_column(objective, x != 0)
         while size < 1.5 * in_use.sum():
             size *= 4
         columns = np.sort(np.argsort(-np.where(in_use, np.inf, pressure))[:size])
         chosen = np.isin(np.arange(len(chosen)), columns)
-        latest = _solve_on(problem, columns, x, tol, max_iter - (outcome.nit if outcome else 0)).outcome
+        left = max_iter - (outcome.nit if outcome else 0)
+        latest = _solve_on(problem, columns, x, _ROUGH_TOLERANCE if rough else tol, left).outcome
         outcome, x = followed_by(outcome, latest) if outcome else latest, latest.solution.x
         if outcome.status != Status.OPTIMAL:
             break

@@ -234,7 +234,7 @@ def test_new_values_and_similar_row_counts_compile_nothing():
     jh.fit_glm(*small(), l2=1)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        jh.fit_glm(*small(seed=5), l2=0.3)
+        jh.fit_glm(*small(seed=5), l2=0.3, tol=1e-5)
         jh.fit_glm(*dataset(ROWS + 3, COLUMNS), weights=np.arange(ROWS + 3))
         assert not compilations
         jax.jit(lambda x: x + 1)(1.0)
