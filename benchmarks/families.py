@@ -25,7 +25,7 @@ def main() -> None:
                 X, y = dataset(*shape, family=family, seed=arguments.seed)
                 task = lasso_task(X, y) if family == "binomial" else Task(X, y, family)
                 rows.append(contest(name, task, arguments.peers))
-    finish(rows, arguments.json)
+    finish(rows, arguments)
 
 
 if __name__ == "__main__":

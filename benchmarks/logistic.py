@@ -1,6 +1,6 @@
 """Ridge logistic regression on six problems, beside scikit-learn, glum and optax.
 
-Usage: python -m benchmarks.logistic [--spam spamData.mat] [--only NAME ...] [--peers NAME ...] [--json FILE]
+Usage: python -m benchmarks.logistic [--spam spamData.mat] [--only NAME ...] [--peers NAME ...] [--plot FILE]
 """
 
 import argparse
@@ -62,16 +62,41 @@ def contest(
     row = {"problem": name, "first": first, "warm": warm, "peers": times, "ratio": fastest / warm}
     print(
         f"{name}: {milliseconds(warm)} ms, {row['ratio']:.1f}x",
-        {p: milliseconds(t) for p, t in times.items()},
+        {peer: _cell(seconds) for peer, seconds in times.items()},
     )
     return row
+
+
+def _cell(seconds: float | None) -> str:
+    return "slower" if seconds is None else milliseconds(seconds)
+
+
+def plot(rows: list[dict[str, Any]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.1 + 0.3 * len(rows)), layout="constrained")
+    axes, labels = figure.subplots(), []
+    for row in rows:
+        seconds, peer = min((seconds or np.inf, peer) for peer, seconds in row["peers"].items())
+        labels.append(
+            f"{row['ratio']:.1f}x  ({milliseconds(row['warm'])} ms; {peer} {milliseconds(seconds)})"
+        )
+    bars = axes.barh([row["problem"] for row in rows], [row["ratio"] for row in rows], color="#2b6ca3")
+    axes.bar_label(bars, labels, padding=4, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(
+        xlabel="Speed-up over the fastest peer, warm, at equal accuracy", xlim=(0, 1.9 * axes.get_xlim()[1])
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.invert_yaxis()
+    figure.savefig(path, dpi=110)
 
 
 def report(rows: list[dict[str, Any]]) -> str:
     names = list(dict.fromkeys(peer for row in rows for peer in row["peers"]))
     cells = [
         [row["problem"], milliseconds(row["first"]), milliseconds(row["warm"])]
-        + [milliseconds(row["peers"][peer]) if peer in row["peers"] else "" for peer in names]
+        + [_cell(row["peers"][peer]) if peer in row["peers"] else "" for peer in names]
         + [f"{row['ratio']:.1f}"]
         for row in rows
     ]
@@ -86,13 +111,16 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     arguments.add_argument("--peers", nargs="+", help="default: all that are installed")
     arguments.add_argument("--seed", type=int, default=0)
     arguments.add_argument("--json", type=Path, help="also write the rows here")
+    arguments.add_argument("--plot", type=Path, help="also draw the ratios here")
     return arguments
 
 
-def finish(rows: list[dict[str, Any]], path: Path | None) -> None:
+def finish(rows: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
     print(f"\n{describe_machine('scikit-learn', 'optax')}\n\n{report(rows)}")
-    if path:
-        path.write_text(json.dumps(rows, indent=1))
+    if arguments.json:
+        arguments.json.write_text(json.dumps(rows, indent=1))
+    if arguments.plot:
+        plot(rows, arguments.plot)
 
 
 def main() -> None:
@@ -106,7 +134,7 @@ def main() -> None:
                 rows.append(
                     contest(name + suffix, Task(X, y.astype(float), intercept=intercept), arguments.peers)
                 )
-    finish(rows, arguments.json)
+    finish(rows, arguments)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The features that are not plain fits. Each contest gives our times and its peers'."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,7 +15,7 @@ from jax.test_util import check_grads
 from sklearn import linear_model
 
 import jaxopt_hw as jh
-from benchmarks import logistic, minimize
+from benchmarks import batches, command, logistic, lp_problems, minimize, qp_speed
 from benchmarks.glm_peers import ACCURACY, Task
 from benchmarks.problems import features, response
 from benchmarks.sweep.fits import TASKS, Shape
@@ -117,6 +119,23 @@ def checker(shape: Shape, rng: np.random.Generator) -> Row:
     )
 
 
+def program(make: Callable[..., dict], shape: Shape, rng: np.random.Generator) -> Row:
+    rows = int(4 * shape[0] ** 0.55)
+    shape = (rows // 4, rows) if make is lp_problems.wide_lp else (rows, rows // 4)
+    return qp_speed.contest("", make(*shape, rng.integers(1000))) | {"shape": shape}
+
+
+def on_fewer_rows(contest: Callable[..., Row], shape: Shape, rng: np.random.Generator) -> Row:
+    """For work whose peer would take many minutes on the full size."""
+    shape = int(4 * shape[0] ** 0.7), shape[1] // 2
+    return contest(*shape, seed=int(rng.integers(1000))) | {"shape": shape}
+
+
+def fit_command(shape: Shape, rng: np.random.Generator) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        return command.compare(command.write_large(Path(folder) / "table.csv", *shape))
+
+
 CONTESTS: dict[str, Callable[[Shape, np.random.Generator], Row]] = {
     "LogisticRegression": partial(estimator, "binomial"),
     "PoissonRegressor": partial(estimator, "poisson"),
@@ -125,4 +144,11 @@ CONTESTS: dict[str, Callable[[Shape, np.random.Generator], Row]] = {
     "minimize, L-BFGS": partial(minimiser, "lbfgs"),
     "minimize, Newton": partial(minimiser, "newton"),
     "check_derivatives": checker,
+    "linprog, tall": partial(program, lp_problems.tall_lp),
+    "linprog, standard form": partial(program, lp_problems.wide_lp),
+    "solve_qp": partial(program, lp_problems.tall_qp),
+    "l1_fit": partial(on_fewer_rows, qp_speed.l1_contest),
+    "bootstrap_glm": partial(on_fewer_rows, partial(batches.bootstrap, correlated=True)),
+    "cross_validate_glm": partial(on_fewer_rows, partial(batches.search, correlated=True)),
+    "jaxopt-hw fit": fit_command,
 }
