@@ -5,6 +5,7 @@ version, which change from release to release.
 """
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -35,21 +36,21 @@ class _Estimator:
     intercept_: Any
     fit_intercept: bool
     max_iter: int
+    _columns: Sequence[Any] = ()
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        if hasattr(X, "columns"):
-            # scikit-learn remembers column names only where all are strings.
-            if reset:
-                self._columns = list(X.columns)
-            elif (
-                self._columns and not hasattr(self, "feature_names_in_") and list(X.columns) != self._columns
-            ):
-                raise ValueError(f"X must have the columns that it had in fit, in order: {self._columns}.")
-        elif reset:
-            self._columns = []
-        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f":
-            return validate_data(self, X, reset=reset, skip_check_array=True)
-        return validate_data(self, X, reset=reset, accept_sparse=["csr", "csc"], ensure_all_finite=False)
+        columns = list(X.columns) if hasattr(X, "columns") else []
+        if reset:
+            self._columns = columns
+        familiar = columns == self._columns
+        # scikit-learn remembers column names only where all are strings.
+        if columns and self._columns and not familiar and not hasattr(self, "feature_names_in_"):
+            raise ValueError(f"X must have the columns that it had in fit, in order: {self._columns}.")
+        if (array := _plain_matrix(X)) is None:
+            return validate_data(self, X, reset=reset, accept_sparse=["csr", "csc"], ensure_all_finite=False)
+        if reset or not familiar or array.shape[1] != getattr(self, "n_features_in_", None):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return array
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         self._validate_params()  # type: ignore[attr-defined]
@@ -60,6 +61,8 @@ class _Estimator:
             # One dense copy here, and the solver's own.
             require_memory(16 * X.shape[0] * X.shape[1], f"A dense copy of the sparse {X.shape} matrix X")
             X = X.toarray()
+        if getattr(y, "ndim", 0) == 1 and hasattr(y, "iloc"):
+            y = y.to_numpy()
         if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind == "c":
             y = column_or_1d(y, warn=True)
         if len(y) != len(X):
@@ -85,7 +88,8 @@ class _Estimator:
         return fit
 
     def _scores(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "coef_")
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
         X = self._checked(X, reset=False)
         with np.errstate(invalid="ignore"):
             scores = safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
@@ -102,6 +106,28 @@ class _Estimator:
     @property
     def set_callbacks(self) -> NoReturn:
         raise AttributeError("The solver is one compiled loop, which calls no callbacks.")
+
+
+def _plain_matrix(X: Any) -> np.ndarray | None:
+    """X, if it is an array or a pandas frame of numbers. `check_array` takes longer than a small fit."""
+    if hasattr(X, "select_dtypes") and X.size:
+        dtypes = set(X.dtypes.tolist())
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return X.to_numpy(np.result_type(*dtypes))
+    return X if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" else None
+
+
+def _encoded_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`encode_classes`, with scikit-learn's errors. Its checks sort y, so plain labels go without them."""
+    if y.dtype.kind == "O" and isinstance(y[0], str):
+        codes, classes = encode_classes(y)
+        if all(isinstance(label, str) for label in classes):
+            return codes, classes
+        raise ValueError("Unknown label type: y mixes strings with other values.")
+    if y.dtype.kind not in "biuU" and not (y.dtype.kind == "f" and (np.isfinite(y) & (y == y.round())).all()):
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+    return encode_classes(y)
 
 
 def _coefficient_dtype(X: np.ndarray) -> type:
@@ -123,10 +149,7 @@ class LogisticRegression(_Estimator, linear_model.LogisticRegression):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of X, their labels y, and optional weights."""
         X, y, weights = self._training_data(X, y, sample_weight)
-        if y.dtype.kind not in "biuU":
-            assert_all_finite(y, input_name="y")
-            check_classification_targets(y)
-        codes, classes = encode_classes(y)
+        codes, classes = _encoded_labels(y)
         if len(classes) < 2:
             raise ValueError(f"At least 2 classes are needed, but y holds only one class: {classes[0]}")
         if self.class_weight is not None:

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import math
 import re
 import sys
@@ -53,9 +54,11 @@ def run(arguments: argparse.Namespace) -> int:
         shown = {label: _as_text(label) for label in model.classes}
         header.append("class")
         output.append([shown.get(label, "") for label in fields["class"]])
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    # Written at once, since an unbuffered stdout would make a system call for each row.
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(header)
     writer.writerows(zip(*output, strict=True))
+    sys.stdout.write(text.getvalue())
     return 0
 
 
