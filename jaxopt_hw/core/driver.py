@@ -6,6 +6,7 @@ out of the compilation cache. Under a JAX transformation the loop runs once, wit
 """
 
 import time
+from collections.abc import Hashable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxopt_hw.core.immediate import can_run_immediately, immediate_count, immediate_device
 from jaxopt_hw.core.kernel import jit_quickly, jit_small
 from jaxopt_hw.core.packing import Packing
 from jaxopt_hw.core.precision import is_tracing
@@ -26,6 +28,7 @@ _CHUNK_HISTORY = 512
 _CHUNK_SECONDS = 0.5
 _SMALL_STATE = 1 << 16
 _INT32_MAX = 2**31 - 1
+_STATUSES = {RUNNING: Status.MAX_ITER} | {status.value: status for status in Status}
 
 
 class Report(NamedTuple):
@@ -95,35 +98,34 @@ def run(
     `step_seconds` is a rough cost of one step, which sizes the first chunk of a program's first run.
     `host` returns the solution as NumPy arrays, which is quicker than fetching it afterwards.
     """
-    if is_tracing():
+    if not host and is_tracing():
         return _run_traced(solver, problem, start, max_iter)
+    loop, leaves = load(solver, problem, start, host)
+    return loop.run(leaves, min(int(max_iter), _INT32_MAX), step_seconds)
+
+
+def load(solver: Solver, problem: Any, start: Any, host: bool) -> tuple["Loop", list[Any]]:
+    """The compiled loop for concrete input, and the leaves of the three arguments as its `run` takes them."""
     leaves, structure = jax.tree.flatten((solver, problem, start))
-    types = tuple(map(jax.typeof, leaves))
-    loop = _loop_for(structure, types, all(map(_is_on_one_cpu, leaves)), host, jax.enable_x64.value)
-    limit = min(int(max_iter), _INT32_MAX)
+    mesh = jax.sharding.get_abstract_mesh()
+    slot = _slot_for(structure, host, jax.enable_x64.value, mesh.empty, *map(_kind_of, leaves))
+    if not slot:
+        slot.append(_build_loop(structure, leaves, host, getattr(solver, "label", type(solver).__name__)))
+    if slot[0].immediate:
+        leaves = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+    return slot[0], leaves
 
-    def advance(saved: Any, nit: int) -> "_Chunk":
-        seconds = loop.step_seconds or step_seconds or _CHUNK_SECONDS
-        steps = min(max(int(_CHUNK_SECONDS / seconds), 1), _CHUNK_HISTORY - 1, limit - nit)
-        began = time.perf_counter()
-        chunk = loop.advance(leaves, saved, np.int32(nit + steps))
-        if len(chunk.history) > 1:
-            loop.step_seconds = (time.perf_counter() - began) / (len(chunk.history) - 1)
-        return chunk
 
-    chunk = advance(None, 0)
-    parts, nit = [chunk.history], len(chunk.history) - 1
-    if chunk.status == RUNNING and nit < limit:
-        with progress_bar(getattr(solver, "label", type(solver).__name__)) as add_progress:
-            add_progress(nit)
-            while chunk.status == RUNNING and nit < limit:
-                chunk = advance(chunk.saved, nit)
-                parts.append(chunk.history[1:])
-                nit += len(parts[-1])
-                add_progress(len(parts[-1]))
-    history = History(zip(loop.metric_names, np.concatenate(parts).T, strict=True))
-    status = Status.MAX_ITER if chunk.status == RUNNING else Status(chunk.status)
-    return Outcome(loop.solution(chunk), status, nit, history)
+def _kind_of(leaf: Any) -> Hashable:
+    """All that a compiled loop depends on. `jax.typeof` is slow for anything but a JAX array."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.shape, leaf.dtype
+    return (jax.typeof(leaf), leaf.sharding) if isinstance(leaf, jax.Array) else type(leaf)
+
+
+@lru_cache(maxsize=128)
+def _slot_for(*key: Hashable) -> list["Loop"]:
+    return []
 
 
 def _is_on_one_cpu(leaf: Any) -> bool:
@@ -133,91 +135,116 @@ def _is_on_one_cpu(leaf: Any) -> bool:
     return len(devices) == 1 and next(iter(devices)).platform == "cpu"
 
 
-class _Chunk(NamedTuple):
-    status: int
-    history: np.ndarray
-    """A row for the chunk's start, and one for each step."""
-    saved: Any
-    """What the next chunk starts from."""
-    solution: Any
+# The status; a row of history for the start and for each step; what the next chunk starts from; the solution.
+_Chunk = tuple[int, np.ndarray, Any, Any]
 
 
-@lru_cache(maxsize=128)
-def _loop_for(structure: Any, types: tuple[Any, ...], on_one_cpu: bool, host: bool, x64: bool) -> "_Loop":
+def _build_loop(structure: Any, leaves: list[Any], host: bool, label: str) -> "Loop":
     def begin(leaves: list[Any]) -> _Carry:
         return _begin(*structure.unflatten(leaves))
 
-    def resume(leaves: list[Any], carry: _Carry, limit: Array) -> tuple[_Carry, Array]:
+    def resume(leaves: list[Any], carry: _Carry, steps: Array) -> tuple[_Carry, Array]:
         """The new carry, and a log: the status, the number of steps, and the rows of the history."""
         solver, problem, _ = structure.unflatten(leaves)
-        last, buffer = _advance(solver, problem, carry, limit, _CHUNK_HISTORY)
+        last, buffer = _advance(solver, problem, carry, _steps(carry) + steps, _CHUNK_HISTORY)
         counts = jnp.stack([last.status, _steps(last) - _steps(carry)])
         return last, jnp.concatenate([counts.astype(buffer.dtype), buffer.ravel()])
 
-    shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
+    shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in map(jax.typeof, leaves)]
     layout = jax.jit(begin).eval_shape(shapes)
     is_small = sum(part.size for part in jax.tree.leaves(layout)) <= _SMALL_STATE
-    if is_small and on_one_cpu and jax.default_backend() == "cpu":
-        return _PackedLoop(begin, resume, layout, host, shapes)
-    return _Loop(begin, resume, layout, host)
+    if is_small and all(map(_is_on_one_cpu, leaves)) and jax.default_backend() == "cpu":
+        return _PackedLoop(begin, resume, layout, host, label, shapes)
+    return Loop(begin, resume, layout, host, label)
 
 
-class _Loop:
+class Loop:
     """The compiled programs for one structure of solver, problem and start, and their last known speed."""
 
-    def __init__(self, begin: Any, resume: Any, layout: _Carry, host: bool) -> None:
+    immediate = False
+    """Whether it runs on the calling thread."""
+
+    def __init__(self, begin: Any, resume: Any, layout: _Carry, host: bool, label: str) -> None:
         self._begin, self._resume = jit_quickly(begin), jit_quickly(resume, donate_argnums=1)
-        self._host = host
-        self.metric_names = list(layout.metrics)
-        self.step_seconds: float | None = None
+        self._host, self._label = host, label
+        self._metric_names = list(layout.metrics)
+        self._step_seconds: float | None = None
 
-    def advance(self, leaves: list[Any], saved: Any, limit: Any) -> _Chunk:
-        """Run from `saved`, or from the start if it is `None`."""
-        carry, log = self._resume(leaves, self._begin(leaves) if saved is None else saved, limit)
-        return self._read(np.asarray(log), carry, carry.solution)
+    def run(self, leaves: list[Any], max_iter: int, step_seconds: float | None = None) -> Outcome:
+        status, rows, saved, solution = self._advance(leaves, None, max_iter, step_seconds)
+        nit = len(rows) - 1
+        if status == RUNNING and nit < max_iter:
+            parts = [rows]
+            with progress_bar(self._label) as add_progress:
+                add_progress(nit)
+                while status == RUNNING and nit < max_iter:
+                    status, rows, saved, solution = self._advance(leaves, saved, max_iter - nit, step_seconds)
+                    parts.append(rows[1:])
+                    nit += len(rows) - 1
+                    add_progress(len(rows) - 1)
+            rows = np.concatenate(parts)
+        history = History({name: rows[:, column] for column, name in enumerate(self._metric_names)})
+        return Outcome(self._fetch(solution) if self._host else solution, _STATUSES[status], nit, history)
 
-    def solution(self, chunk: _Chunk) -> Any:
-        return jax.tree.map(lambda leaf: np.array(leaf)[()], chunk.solution) if self._host else chunk.solution
+    def _advance(self, leaves: list[Any], saved: Any, most: int, guess: float | None) -> _Chunk:
+        """Run one chunk from `saved`, or from the start if it is `None`."""
+        seconds = self._step_seconds or guess or _CHUNK_SECONDS
+        steps = min(int(_CHUNK_SECONDS / seconds) or 1, _CHUNK_HISTORY - 1, most)
+        began = time.perf_counter()
+        log, saved, solution = self._launch(leaves, saved, steps)
+        taken, width = int(log[1]), len(self._metric_names)
+        if taken:
+            self._step_seconds = (time.perf_counter() - began) / taken
+        return int(log[0]), log[2 : 2 + (taken + 1) * width].reshape(-1, width).copy(), saved, solution
 
-    def _read(self, log: np.ndarray, saved: Any, solution: Any) -> _Chunk:
-        width = len(self.metric_names)
-        history = log[2 : 2 + (int(log[1]) + 1) * width].reshape(-1, width).copy()
-        return _Chunk(int(log[0]), history, saved, solution)
+    def _launch(self, leaves: list[Any], saved: Any, steps: int) -> tuple[np.ndarray, Any, Any]:
+        carry, log = self._resume(leaves, self._begin(leaves) if saved is None else saved, np.int32(steps))
+        return np.asarray(log), carry, carry.solution
+
+    def _fetch(self, solution: Any) -> Any:
+        return jax.tree.map(lambda leaf: np.array(leaf)[()], solution)
 
 
-class _PackedLoop(_Loop):
+class _PackedLoop(Loop):
     """For small problems, where launching a program or passing an array costs more than a step.
 
     One program both starts and resumes, and its log and state share as few arrays as their dtypes allow.
     """
 
-    def __init__(self, begin: Any, resume: Any, layout: _Carry, host: bool, shapes: list[Any]) -> None:
-        super().__init__(begin, resume, layout, host)
+    def __init__(
+        self, begin: Any, resume: Any, layout: _Carry, host: bool, label: str, shapes: list[Any]
+    ) -> None:
+        super().__init__(begin, resume, layout, host, label)
         dtype = jnp.result_type(*layout.metrics.values())
         log = jax.ShapeDtypeStruct((2 + _CHUNK_HISTORY * len(layout.metrics),), dtype)
         packing = Packing((log, layout), dtype)
 
-        def chunk(leaves: list[Any], packed: list[Array], limit: Array) -> tuple[list[Array], Any]:
+        def chunk(leaves: list[Any], packed: list[Array], steps: Array) -> tuple[list[Array], Any]:
             saved = packing.unpack(packed)[1]
             # Only the blank state has another status: a solve with a verdict does not come back.
             carry = lax.cond(saved.status == RUNNING, lambda: saved, lambda: jax.jit(begin)(leaves))
-            last, log = resume(leaves, carry, limit)
+            last, log = resume(leaves, carry, steps)
             return packing.pack((log, last)), None if host else last.solution
 
-        self._solution_places = jax.tree.flatten(packing.places[1].solution)
-        self._blank = jax.device_put(packing.zeros())
-        self._chunk = jit_small(chunk, shapes, self._blank, np.int32(0))
+        self._places, self._structure = jax.tree.flatten(packing.places[1].solution)
+        arguments = shapes, packing.zeros(), np.int32(0)
+        self._chunk: Any = jit_small(chunk, *arguments)
+        self.immediate = host and can_run_immediately(jax.jit(chunk).trace(*arguments).jaxpr)
+        self._blank = jax.device_put(packing.zeros(), immediate_device() if self.immediate else None)
+        if self.immediate:
+            # Unlike a jitted function, this does not compile again for a leaf that is already on the device.
+            self._chunk = self._chunk.lower(shapes, self._blank, immediate_count(1)).compile()
 
-    def advance(self, leaves: list[Any], saved: Any, limit: Any) -> _Chunk:
-        packed, solution = self._chunk(leaves, saved or self._blank, limit)
-        return self._read(np.asarray(packed[0]), packed, solution)
-
-    def solution(self, chunk: _Chunk) -> Any:
+    def _launch(self, leaves: list[Any], saved: Any, steps: int) -> tuple[np.ndarray, Any, Any]:
+        count = immediate_count(steps) if self.immediate else np.int32(steps)
+        packed, solution = self._chunk(leaves, saved or self._blank, count)
         if not self._host:
-            return chunk.solution
-        places, structure = self._solution_places
-        arrays = [np.asarray(array) for array in chunk.saved]
-        return structure.unflatten([place.read(arrays)[()] for place in places])
+            return np.asarray(packed[0]), packed, solution
+        arrays = list(map(np.asarray, packed))
+        return arrays[0], packed, arrays
+
+    def _fetch(self, solution: Any) -> Any:
+        return self._structure.unflatten([place.fetch(solution) for place in self._places])
 
 
 @jax.jit

@@ -21,6 +21,10 @@ class Place:
     def read(self, arrays: list[Any]) -> Any:
         return arrays[self.array][self.span].reshape(self.shape).astype(self.dtype)
 
+    def fetch(self, arrays: list[np.ndarray]) -> Any:
+        """A copy, as a NumPy array or scalar."""
+        return self.read(arrays) if self.shape else self.dtype.type(arrays[self.array][self.span.start])
+
 
 class Packing:
     """Leaves that `dtype` holds exactly share the first array, in order. Each other dtype has its own."""

@@ -109,7 +109,7 @@ def function_objective(
     fixed = tuple(None if index in arrays else leaf for index, leaf in enumerate(leaves))
     arguments = list(arrays.values())
     types = tuple(map(jax.typeof, arguments))
-    contents = None if is_tracing() else snapshot(*functions, fixed)
+    contents = snapshot(*functions, fixed) if precision.host or not is_tracing() else None
     key = (contents, layout, structure, types, precision, jax.enable_x64.value)
     slot = _Slot() if contents is None else _slot_for(key)
     if not slot.fields:

@@ -31,6 +31,8 @@ class Layout(NamedTuple):
         return sum(map(math.prod, self.shapes))
 
     def unflatten(self, vector: Any) -> Any:
+        if self.structure.num_nodes == 1 and len(self.shapes[0]) == 1:
+            return vector
         leaves, start = [], 0
         for shape in self.shapes:
             stop = start + math.prod(shape)

@@ -7,6 +7,7 @@ Tracing on every call would cure both, but takes longer than most small solves.
 import dis
 import sys
 from collections.abc import Hashable
+from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -16,6 +17,7 @@ import jax
 import numpy as np
 
 _MOST_BYTES = 1 << 20
+_HASHED_BYTES = 1 << 10
 _MOST_OBJECTS = 500
 _LIBRARIES = frozenset({"jax", "jaxlib", "numpy", "scipy", "optax", "math", "builtins"})
 _STATELESS_MODULES = _LIBRARIES | {"functools", "itertools", "operator", "_operator"}
@@ -43,6 +45,16 @@ class _Identity:
         return isinstance(other, _Identity) and self.target is other.target
 
 
+@dataclass(frozen=True)
+class _Long:
+    """Hashes only a sample of its bytes, since hashing is many times slower than comparing."""
+
+    contents: bytes
+
+    def __hash__(self) -> int:
+        return hash(self.contents[:: len(self.contents) // _HASHED_BYTES | 1])
+
+
 def snapshot(*values: Any) -> Hashable | None:
     """Equal for values that compute the same thing, or `None` where that cannot be told cheaply."""
     try:
@@ -64,7 +76,7 @@ class _Walk:
             return value.hex()
         if kind is tuple:
             self._count_bytes(2000 * len(value))
-            return tuple(map(self.key, value))
+            return tuple([None if entry is None else self.key(entry) for entry in value])
         if kind is ModuleType and value.__name__.partition(".")[0] in _STATELESS_MODULES:
             return value
         if id(value) in self._seen:
@@ -80,7 +92,8 @@ class _Walk:
             return value if _package(value) in _LIBRARIES and not is_nested else self._function(value)
         if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
             self._count_bytes(value.nbytes)
-            return value.dtype, value.shape, value.tobytes()
+            contents = value.tobytes()
+            return value.dtype, value.shape, contents if len(contents) <= _HASHED_BYTES else _Long(contents)
         if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
             self._count_bytes(value.nbytes)
             return _Identity(value)
@@ -106,12 +119,12 @@ class _Walk:
         if names is None:
             raise _OpaqueError
         try:
-            cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+            cells = tuple([cell.cell_contents for cell in function.__closure__ or ()])
         except ValueError as empty_cell:
             raise _OpaqueError from empty_cell
         # A library's globals are its own business; what it wraps is in the closure.
         is_library = scope.get("__name__", "").partition(".")[0] in _LIBRARIES
-        read = () if is_library else tuple(scope.get(name, ...) for name in names)
+        read = () if is_library else tuple([scope.get(name, ...) for name in names])
         extras = function.__defaults__, function.__kwdefaults__, function.__dict__ or None
         return function.__code__, self.key(read + cells + extras)
 

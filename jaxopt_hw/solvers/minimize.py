@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxopt_hw.core.driver import Outcome
 from jaxopt_hw.core.precision import Precision, is_tracing, working_precision
 from jaxopt_hw.core.pytree import pytree
 from jaxopt_hw.core.result import Result, warn_unless_optimal
@@ -15,6 +16,7 @@ from jaxopt_hw.core.validation import require_finite
 from jaxopt_hw.objectives.function import UserFunctions, function_objective
 from jaxopt_hw.objectives.layout import Layout
 from jaxopt_hw.solvers.methods import configure
+from jaxopt_hw.solvers.repeats import plain_call
 from jaxopt_hw.solvers.sensitivity import run_differentiably
 
 
@@ -103,28 +105,31 @@ def minimize(
         >>> result.status.name, result.x.round(6).tolist()
         ('OPTIMAL', [1.0, 1.0])
     """
-    functions = _checked_functions(fun, jac, hess)
     args = args if isinstance(args, tuple) else (args,)
+    call = plain_call(
+        fun, jac, hess, x0, args, (method, tol, max_iter, step_size, line_search, memory, gtol, xtol)
+    )
+    if call is not None and call.earlier:
+        return _result(*call.repeat())
+    functions = _checked_functions(fun, jac, hess)
     layout, leaves = Layout.of(x0)
     options = {"step_size": step_size, "line_search": line_search, "memory": memory}
     solver, max_iter = configure(method, layout, tol=tol, max_iter=max_iter, gtol=gtol, xtol=xtol, **options)
     with working_precision(leaves, args) as precision:
         start = _flat_start(leaves, precision)
         objective = function_objective(functions, layout, args, precision)
-        solution, status, nit, history = run_differentiably(
-            solver, objective, start, max_iter, precision.host
-        )
-        x, value, gradient, flat = solution
-        result = MinimizeResult(
-            x=layout.unflatten(x),
-            fun=value,
-            jac=layout.unflatten(gradient),
-            status=status,
-            nit=nit,
-            history=history,
-            _flat=flat,
-        )
-    warn_unless_optimal(result)
+        outcome = run_differentiably(solver, objective, start, max_iter, precision.host)
+        if call is not None:
+            call.remember(solver, objective, start, max_iter, layout)
+        return _result(outcome, layout)
+
+
+def _result(outcome: Outcome, layout: Layout) -> MinimizeResult:
+    (x, value, gradient, flat), status, nit, history = outcome
+    x, gradient = layout.unflatten(x), layout.unflatten(gradient)
+    result = MinimizeResult(x=x, fun=value, jac=gradient, status=status, nit=nit, history=history, _flat=flat)
+    if status is not Status.OPTIMAL:
+        warn_unless_optimal(result)
     return result
 
 
@@ -140,7 +145,7 @@ def _checked_functions(fun: Any, jac: Any, hess: Any) -> UserFunctions:
 
 def _flat_start(leaves: list[Any], precision: Precision) -> Any:
     xp: Any = jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np
-    if not is_tracing():
+    if precision.host or not is_tracing():
         for leaf in leaves:
             require_finite("x0", np.asarray(leaf))
     flat = leaves[0].ravel() if len(leaves) == 1 else xp.concatenate([leaf.ravel() for leaf in leaves])

@@ -1,6 +1,5 @@
 """Derivatives of a minimiser and of the minimum, with respect to the objective's leaves."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -16,6 +15,7 @@ from jaxopt_hw.core.status import Status
 from jaxopt_hw.core.threads import single_blas_thread
 from jaxopt_hw.objectives.base import Objective
 from jaxopt_hw.solvers.conjugate_gradient import conjugate_gradient, hessian_operator
+from jaxopt_hw.solvers.descent import Descent
 from jaxopt_hw.solvers.iterate import evaluated
 
 _LARGEST_DENSE_SOLVE = 500
@@ -26,10 +26,18 @@ def run_differentiably(
     solver: Solver, objective: Objective, start: Any, max_iter: Any, host: bool
 ) -> Outcome:
     """`run`, with the derivatives of the solution's `x` and `fun` that ∇f(x) = 0 implies."""
-    if is_tracing():
+    if not host and is_tracing():
         return _run_traced(solver, objective, start, max_iter)
-    with single_blas_thread() if start.size > _LARGEST_UNTHREADED_FACTOR else nullcontext():
+    if not has_large_factor(solver, start):
         return run(solver, objective, start, max_iter, host=host)
+    with single_blas_thread():
+        return run(solver, objective, start, max_iter, host=host)
+
+
+def has_large_factor(solver: Solver, start: Any) -> bool:
+    """Whether BLAS would start threads, which then compete with XLA's."""
+    first_order = isinstance(solver, Descent) and not solver.method.second_order
+    return start.size > _LARGEST_UNTHREADED_FACTOR and not first_order
 
 
 @jax.jit

@@ -15,7 +15,7 @@ import optax
 import pytest
 
 import jaxopt_hw as jh
-from jaxopt_hw.core.driver import _loop_for
+from jaxopt_hw.core.driver import _slot_for
 
 TARGET = 2.5
 settings = types.ModuleType("settings")
@@ -61,7 +61,7 @@ def test_a_module_attribute():
     assert_follows(lambda x: distance(x, settings.target), lambda v: setattr(settings, "target", v))
 
 
-@pytest.mark.parametrize("size", [3, 300_000])
+@pytest.mark.parametrize("size", [3, 30_000, 300_000])
 def test_an_array_that_changes_in_place(size):
     targets = np.zeros(size)
     assert_follows(lambda x: distance(x, targets[-3:].mean()), lambda v: targets[-3:].fill(v))
@@ -95,17 +95,17 @@ def test_new_values_and_new_lambdas_do_not_recompile():
         ).x
 
     solve(5)
-    programs = _loop_for.cache_info().misses
+    programs = _slot_for.cache_info().misses
     for number in range(6, 20):
         np.testing.assert_allclose(solve(number), number + number**2 / 21)
-    assert _loop_for.cache_info().misses == programs
+    assert _slot_for.cache_info().misses == programs
 
 
 def test_an_equal_optimiser_does_not_recompile():
     jh.minimize(distance, np.zeros(3), (2.0,), optax.sgd(0.25))
-    programs = _loop_for.cache_info().misses
+    programs = _slot_for.cache_info().misses
     assert jh.minimize(distance, np.zeros(3), (2.0,), optax.sgd(0.25)).history.fun[1] == 3
-    assert _loop_for.cache_info().misses == programs
+    assert _slot_for.cache_info().misses == programs
     assert jh.minimize(distance, np.zeros(3), (2.0,), optax.sgd(0.5)).history.fun[1] == 0
 
 
@@ -128,3 +128,50 @@ def test_threads_get_their_own_answers():
     targets = np.linspace(2, 3, 20).tolist() * 3
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_allclose(list(pool.map(solve, targets)), targets)
+
+
+def test_a_repeated_call_follows_its_start_arguments_and_settings():
+    def weighted(x, weights, shift, power):
+        return jnp.sum(weights * (x - shift) ** 2) + jnp.sum(x) * power
+
+    for start, weights, shift, power in [
+        ([0, 0], np.array([1.0, 2.0]), 1.5, 2),
+        (np.array([5, 7]), np.array([4.0, 0.5]), -3.0, 2),
+        (np.float32([5, 7]), np.array([4, 1]), -3.0, 2),
+        ((1.0, 9), np.array([3, 2]), 0.25, 2),
+        ((1.0, 9), np.array([3, 2]), 0.25, 3),
+    ] * 2:
+        result = jh.minimize(weighted, start, (weights, shift, power))
+        np.testing.assert_allclose(result.x, shift - power / (2 * weights), rtol=1e-7)
+        assert result.history.fun[0] == pytest.approx(weighted(np.array(start), weights, shift, power))
+        assert (
+            result.x.dtype == np.float64 and result.x.flags.writeable and result.status is jh.Status.OPTIMAL
+        )
+    for _ in range(2):
+        with pytest.warns(jh.ConvergenceWarning, match="MAX_ITER"):
+            assert jh.minimize(weighted, start, (weights, shift, power), max_iter=1).nit == 1
+    with pytest.raises(ValueError, match="x0 must be finite"):
+        jh.minimize(weighted, [1.0, np.nan], (weights, shift, power))
+
+
+def test_a_repeated_call_may_be_traced_or_under_a_mesh():
+    def solve(_=None):
+        return jh.minimize(distance, np.zeros(3), (2.0,)).x
+
+    solve()
+    assert jax.jit(solve)().dtype == jnp.float32
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "rows")):
+        np.testing.assert_allclose(solve(), 2)
+
+
+def test_functions_that_are_tied_to_a_device_or_a_key():
+    key, device = jax.random.key(0), jax.devices()[0]
+    noise, placed = jax.random.normal(key, (3,), jnp.float32), jax.device_put(jnp.full(3, 4.0), device)
+    for fun, answer in [
+        (lambda x: distance(x, jax.random.normal(key, (3,), jnp.float32)), noise),
+        (lambda x: distance(jax.device_put(x, device), 4.0), placed),
+        (lambda x: distance(x, placed), placed),
+        (jax.jit(lambda x: distance(x, placed)), placed),
+    ]:
+        for _ in range(2):
+            np.testing.assert_allclose(jh.minimize(fun, np.zeros(3)).x, answer, rtol=1e-6)

@@ -1,0 +1,60 @@
+"""A CPU device that runs a program on the calling thread.
+
+JAX hands all but the tiniest programs to another thread. That hand-over and the wait for the answer take
+about 100 microseconds, several times as long as a small solve. The setting that prevents it is global, so
+small solves from NumPy input get a client of their own. Its arrays never reach the user.
+"""
+
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.sharding import Mesh, NamedSharding, Sharding
+from jaxlib.xla_client import make_cpu_client
+
+# Ctrl-C cannot interrupt a step on the calling thread, so steps must be short.
+_LARGEST_ARRAY = 1 << 18
+
+
+@cache
+def immediate_device() -> Any:
+    return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+
+
+@cache
+def immediate_count(count: int) -> jax.Array:
+    """A small number on the device, which a program takes sooner than one from NumPy."""
+    return jax.device_put(np.int32(count), immediate_device())
+
+
+def can_run_immediately(jaxpr: Any) -> bool:
+    """Whether the program is small, and has no tie to the default client's devices or to Python."""
+    plain = (
+        jax.sharding.get_abstract_mesh().empty and jax.process_count() == 1 and not jax.config.jax_disable_jit
+    )
+    return plain and _is_self_contained(jaxpr)
+
+
+def _is_self_contained(jaxpr: Any) -> bool:
+    return not jaxpr.effects and all(
+        _is_small_and_portable(equation) and all(map(_is_self_contained, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+def _is_small_and_portable(equation: JaxprEqn) -> bool:
+    settings = jax.tree.leaves(list(equation.params.values()))
+    if "callback" in equation.params or any(map(_names_a_device, settings)):
+        return False
+    arrays: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+    # Random keys have no NumPy form.
+    return all(
+        a.size <= _LARGEST_ARRAY and not jax.dtypes.issubdtype(a.dtype, jax.dtypes.extended) for a in arrays
+    )
+
+
+def _names_a_device(setting: Any) -> bool:
+    setting = setting.mesh if isinstance(setting, NamedSharding) else setting
+    return isinstance(setting, Sharding | jax.Device) or (isinstance(setting, Mesh) and not setting.empty)
