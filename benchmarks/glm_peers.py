@@ -146,10 +146,10 @@ def peers(task: Task) -> dict[str, Fit]:
     return {name: make(task) for name, (applies, make) in candidates.items() if applies}
 
 
-def time_to_accuracy(
+def accurate_call(
     fit: Fit, gap: Callable[..., float], limit: float, accuracy: float = ACCURACY
-) -> float | None:
-    """Warm seconds at the loosest power of ten that is accurate, or `None` past `limit` seconds."""
+) -> tuple[float, Callable[[], Any]] | None:
+    """The call with the loosest power of ten that is accurate, and its warm seconds; `None` past `limit`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         time.sleep(PAUSE_SECONDS)
@@ -168,4 +168,4 @@ def time_to_accuracy(
             if gap(*answer) > accuracy:
                 break
             seconds, call = trial, loose
-        return seconds if seconds > 2 else measure(call, budget=0.5).warm
+        return seconds if seconds > 1 else measure(call, budget=0.3).warm, call

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 import jaxopt_hw as jh
-from benchmarks.glm_peers import ACCURACY, Task, peers, time_to_accuracy
+from benchmarks.glm_peers import ACCURACY, Task, accurate_call, peers
 from benchmarks.problems import dataset
-from benchmarks.timing import describe_machine, measure, milliseconds, table
+from benchmarks.timing import describe_machine, in_rounds, measure, milliseconds, table
 from jaxopt_hw import datasets
 
 
@@ -43,7 +43,7 @@ def contest(
     `timed` is another way to run our fit, which gives the coefficients and the intercept.
     """
     fit = partial(jh.fit_glm, task.X, task.y, task.family, task.l2, task.l1, task.intercept)
-    first, warm, ours = measure(timed or fit)
+    first, warm, ours = measure(timed or fit, budget=0.3)
     reference = fit(tol=1e-14)
     best = task.objective(reference.coef, reference.intercept)
 
@@ -54,10 +54,15 @@ def contest(
 
     assert gap(*ours) <= ACCURACY if timed else ours.success and gap(ours.coef, ours.intercept) <= ACCURACY
     times: dict[str, float | None] = {}
-    for peer, call in peers(task).items():
+    fastest, winner = np.inf, None
+    for peer, solve in peers(task).items():
         if not chosen or peer in chosen:
-            fastest = min(filter(None, times.values()), default=10 * warm + 1)
-            times[peer] = time_to_accuracy(call, gap, limit=1.5 * fastest)
+            found = accurate_call(solve, gap, limit=1.5 * fastest if winner else 20 * warm + 1)
+            times[peer] = found and found[0]
+            if found and found[0] < fastest:
+                fastest, winner = found[0], (peer, found[1])
+    if winner:
+        warm, times[winner[0]] = in_rounds([timed or fit, winner[1]], 5 if fastest < 1 else 1)
     fastest = min(filter(None, times.values()), default=np.inf)
     row = {"problem": name, "first": first, "warm": warm, "peers": times, "ratio": fastest / warm}
     print(

@@ -36,6 +36,12 @@ def measure(call: Callable[[], Any], budget: float = 1.0, most: int = 200) -> Ti
     return Timing(first, statistics.median(times), result)
 
 
+def in_rounds(calls: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
+    """Warm seconds of calls that take turns, so that a drift in the machine's speed affects all alike."""
+    times = [[measure(call, budget=0.2).warm for call in calls] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
 def milliseconds(seconds: float | None) -> str:
     """Three significant digits, or "misses" for a contestant that did not reach the accuracy."""
     if seconds is None:

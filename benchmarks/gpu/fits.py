@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxopt_hw as jh
-from benchmarks.glm_peers import optax_lbfgs, time_to_accuracy
+from benchmarks.glm_peers import accurate_call, optax_lbfgs
 from benchmarks.timing import measure
 
 ACCURACY = {"float64": 1e-8, "float32": 1e-6}
@@ -72,7 +72,8 @@ def fit_row(rows: int, columns: int, correlated: bool, dtype: str) -> dict[str, 
 
     def baseline(solve: Any, limit: float) -> float | None:
         split = jax.jit(lambda w: (w[:-1], w[-1]))
-        return time_to_accuracy(lambda *stop: split(solve(X, y, 1.0, *stop)), gap, limit, ACCURACY[dtype])
+        found = accurate_call(lambda *stop: split(solve(X, y, 1.0, *stop)), gap, limit, ACCURACY[dtype])
+        return found and found[0]
 
     assert fit.success and gap(fit.coef, fit.intercept) <= ACCURACY[dtype]
     newton = baseline(plain_newton, 30 * warm)

@@ -1,5 +1,6 @@
 """Refusal of problems that do not fit in memory."""
 
+import gc
 from typing import Any
 
 _ALWAYS_FITS = 1 << 27
@@ -13,6 +14,8 @@ def require_memory(size: float, purpose: str, device: Any = None) -> None:
     """Raise unless `size` more bytes fit on the JAX `device`, or in host memory if there is none."""
     if size <= _ALWAYS_FITS:
         return
+    # JAX lets go of the last solve's copy of the data only at its next call, or at a collection.
+    gc.collect(0)
     stats = device.memory_stats() if device is not None else None
     if stats and "bytes_limit" in stats:
         free, place = stats["bytes_limit"] - stats["bytes_in_use"], f"on {device}"

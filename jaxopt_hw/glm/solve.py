@@ -57,7 +57,8 @@ def run_newton(
     solver = SampledNewton(
         tol=tol, aim=aim, may_separate=problem.may_separate, basis=basis, strategy=strategy
     )
-    return run(solver, objective, start, max_iter, step_seconds=strategy.step_seconds)
+    host = isinstance(problem.start.x, np.ndarray)
+    return run(solver, objective, start, max_iter, step_seconds=strategy.step_seconds, host=host)
 
 
 def solve_tuned(problem: Problem, tol: Any, max_iter: Any, check_matrix: Callable[[], None]) -> Solution:
