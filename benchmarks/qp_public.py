@@ -1,4 +1,4 @@
-"""The public test problems of a data folder, and equivalent forms of them."""
+"""The public test problems of a data folder, and other problems derived from them."""
 
 import csv
 import json
@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import highspy
 import numpy as np
 import scipy.io
-import scipy.sparse
 
 from benchmarks.qp_constructed import in_other_units
+from jaxopt_hw.lp_file import read_program
 
 # It misses feasibility by about 1e-9, which is within the tolerance.
 _NEARLY_FEASIBLE = "cplex2"
@@ -30,19 +29,12 @@ class Case(NamedTuple):
 
 
 def _netlib(path: Path, row: dict) -> Case:
-    highs = highspy.Highs()
-    highs.silent()
-    highs.readModel(str(path))
-    lp = highs.getLp()
-    entries = lp.a_matrix_.value_, lp.a_matrix_.index_, lp.a_matrix_.start_
-    A = scipy.sparse.csc_array(entries, (lp.num_row_, lp.num_col_)).toarray()
-    limits = {"lower": lp.row_lower_, "upper": lp.row_upper_, "lb": lp.col_lower_, "ub": lp.col_upper_}
-    problem = {"P": np.zeros((lp.num_col_,) * 2), "q": np.array(lp.col_cost_), "A": A}
+    file = read_program(path)
+    limits = {name: getattr(file, name) for name in ("lower", "upper", "lb", "ub")}
+    problem = {"P": np.zeros((len(file.q),) * 2), "q": file.q, "A": file.A.toarray()} | limits
     verdicts = ("optimal", "infeasible") if row["name"] == _NEARLY_FEASIBLE else (row["status"],)
     value = float(row["objective"]) if row["objective"] else None
-    return Case(
-        problem | {key: np.array(limit) for key, limit in limits.items()}, verdicts, value, lp.offset_
-    )
+    return Case(problem, verdicts, value, file.objective(0.0))
 
 
 def _maros(path: Path, row: dict) -> Case:
@@ -127,10 +119,42 @@ def dualised(case: Case, seed: int) -> Case | None:
     return Case(problem, case.verdicts, -case.value, -case.offset)
 
 
+def recurved(case: Case, seed: int) -> Case | None:
+    """A QP without its P, or an LP with a singular one. Only its evidence can prove the answer."""
+    if "nonconvex" in case.verdicts:
+        return None
+    rng, P = np.random.default_rng(seed), np.zeros_like(case.problem["P"])
+    if not case.problem["P"].any():
+        size = min(len(P) // 4 + 1, 80)
+        root = rng.integers(1, 4, (size, size)) * (rng.uniform(size=(size, size)) < 2 / size)
+        P[:size, :size] = root.T @ root
+    return Case(case.problem | {"P": P}, (*case.verdicts, "unbounded"))
+
+
+def negated(case: Case, seed: int) -> Case | None:
+    """An LP with its objective reversed, which often makes it unbounded."""
+    if case.problem["P"].any() or case.value is None:
+        return None
+    return Case(case.problem | {"q": -case.problem["q"]}, ("optimal", "unbounded"))
+
+
+def cut(case: Case, seed: int) -> Case | None:
+    """An LP with a row that demands a value 0.1% better than the optimum."""
+    P, q, A, lower, upper, *_ = case.problem.values()
+    if P.any() or case.value is None:
+        return None
+    demand = case.value - case.offset - 1e-3 * max(abs(case.value), 1)
+    rows = {"A": np.vstack([A, q]), "lower": np.r_[lower, -np.inf], "upper": np.r_[upper, demand]}
+    return Case(case.problem | rows, ("infeasible",))
+
+
 FORMS = {
     "given": lambda case, seed: case,
     "rescaled": rescaled,
     "permuted": permuted,
     "shifted": shifted,
     "dualised": dualised,
+    "recurved": recurved,
+    "negated": negated,
+    "cut": cut,
 }

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxopt_hw.core.driver import first_status
 from jaxopt_hw.core.status import Status
+from jaxopt_hw.qp.gram import EXACT, NARROW
 from jaxopt_hw.qp.program import choose
 from jaxopt_hw.qp.step import CERTIFY, POLISH, START, STEP
 
@@ -28,6 +29,8 @@ class Findings(NamedTuple):
     """The linear algebra failed."""
     left: Array
     refinements: Array
+    rounding: Array
+    """Above 1 if rounding kept refinement from its target, and below 1 if damping did."""
     error: Array
     """That of the best point of this phase, as a multiple of the tolerance. Infinite until one is checked."""
     passed: Array
@@ -57,14 +60,15 @@ class Course(NamedTuple):
     overshot: Array
     """The gap of the iterate is negative, which no feasible pair allows."""
     shift: Array
-    rough: Array
+    floor: Array
+    shortcuts: Array
     idle: Array
     """Actions since the last progress."""
     remaining: Array
     """The share of the embedding's first residuals that is left."""
 
 
-def first_course(dtype: Any, rough: Any) -> Course:
+def first_course(dtype: Any, shortcuts: Any) -> Course:
     one, no, zero = jnp.ones((), dtype), jnp.array(False), jnp.int32(0)
     return Course(
         action=jnp.asarray(START),
@@ -76,7 +80,8 @@ def first_course(dtype: Any, rough: Any) -> Course:
         guesses=zero,
         overshot=no,
         shift=one * 4 * jnp.finfo(dtype).eps,
-        rough=jnp.asarray(rough),
+        floor=one * (1e-9 if dtype == jnp.float64 else 1e-4),
+        shortcuts=jnp.asarray(shortcuts, jnp.int32),
         idle=zero,
         remaining=one,
     )
@@ -89,6 +94,7 @@ def next_course(course: Course, found: Findings, tol: Array) -> tuple[Course, Ar
     stepped = (course.action == STEP) & ~found.broken
     guess_again = found.amended & (course.guesses < _MOST_GUESSES)
     factor_again = walking & found.broken & (course.shift < 1e-4)
+    laborious = found.refinements > jnp.where(course.shortcuts == NARROW, 1, 3)
 
     remaining = course.remaining * jnp.where(stepped, found.left, 1)
     advancing = stepped & (found.left < 0.99) & (remaining > eps**2) & (found.distance > 1e-2)
@@ -117,10 +123,11 @@ def next_course(course: Course, found: Findings, tol: Array) -> tuple[Course, Ar
         certify_above=jnp.where(diverging, 10 * found.growth, course.certify_above),
         guesses=jnp.where(guess_again, course.guesses + 1, 0),
         overshot=jnp.where(stepped, found.gap < 0, course.overshot),
-        shift=jnp.where(factor_again & ~course.rough, 100 * course.shift, course.shift),
-        rough=course.rough & ~found.broken & (~walking | (found.refinements < 2)),
+        shift=jnp.where(factor_again & (course.shortcuts == EXACT), 100 * course.shift, course.shift),
+        floor=course.floor * jnp.where(stepped, jnp.clip(jnp.sqrt(found.rounding), 0.1, 10), 1),
+        shortcuts=jnp.maximum(course.shortcuts - (found.broken | (walking & laborious)), EXACT),
         idle=idle,
         remaining=remaining,
     )
-    second = first_course(tol.dtype, course.rough)._replace(seeking=True, has_ray=found.found_ray)
+    second = first_course(tol.dtype, course.shortcuts)._replace(seeking=True, has_ray=found.found_ray)
     return choose(~course.seeking & (found.found_ray | finished), second, onward), status

@@ -5,21 +5,16 @@ several times the work, but does not square the condition number.
 """
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxopt_hw.core import linalg
-from jaxopt_hw.core.linalg import matmul
-from jaxopt_hw.core.precision import default_platform
 from jaxopt_hw.qp import small
+from jaxopt_hw.qp.gram import upper_gram
 from jaxopt_hw.qp.program import Program
-
-_PANEL_ROWS = 120
-_MOST_PANELS = 5
 
 Inverse = Callable[[Array, Array], tuple[Array, Array]]
 """From f and the offset to dx and dy, with (P + damping) dx + G'dy = f."""
@@ -28,8 +23,10 @@ Inverse = Callable[[Array, Array], tuple[Array, Array]]
 class Factoring(NamedTuple):
     shift: Any
     """The share by which Cholesky raises the diagonal. If it is too small, every solve gives NaN."""
-    rough: Array | None = None
-    """Whether float32 will do for the product that forms the normal equations. `None` is never."""
+    floor: Any = 0.0
+    """The least damping, in a step, of the side that the normal equations divide by."""
+    shortcuts: Array | None = None
+    """The level that `upper_gram` may use, or `None` to compile only the exact product."""
     pivoted: bool = False
 
 
@@ -48,37 +45,6 @@ def cholesky(program: Program, matrix: Array, shift: Any = 0.0) -> small.Cholesk
     return (small if small.is_small(program) else linalg).cholesky(matrix, shift)
 
 
-def _upper_gram(program: Program, weights: Array, sizes: Array, rough: Array | None) -> Array:
-    """The upper triangle of `matrix @ diag(weights) @ matrix.T`, which is all that Cholesky reads.
-
-    With long contiguous rows this takes a quarter less time than `core.linalg.gram` of the transpose.
-    """
-    matrix = program.matrix
-    if small.is_small(program):
-        return small.upper_gram(matrix, weights)
-    size, roots = len(matrix), jnp.sqrt(weights)
-    count = min(max(size // _PANEL_ROWS, 1), _MOST_PANELS) if default_platform() == "cpu" else 1
-    spans = list(pairwise(size * k // count for k in range(count + 1)))
-
-    def product(scaled: Array) -> Array:
-        # Without the barrier XLA fuses the scaling into the product, and loses its fast kernel.
-        panels = list(enumerate(lax.optimization_barrier([scaled[start:stop] for start, stop in spans])))
-        blocks = [
-            [matmul(a, b.T) if i <= j else jnp.zeros((len(a), len(b)), a.dtype) for j, b in panels]
-            for i, a in panels
-        ]
-        return jnp.block(blocks)
-
-    def narrow() -> Array:
-        # The sizes make the entries pure numbers, within the range of float32.
-        gram = product((sizes[:, None] * matrix * roots).astype(jnp.float32))
-        return gram.astype(matrix.dtype) * (1 / sizes[:, None]) * (1 / sizes)
-
-    return (
-        product(matrix * roots) if rough is None else lax.cond(rough, narrow, lambda: product(matrix * roots))
-    )
-
-
 def _plus_curvature(program: Program, matrix: Any, diagonal: Array) -> Array:
     if program.P is not None and program.P.ndim == 2:
         return matrix + program.P + jnp.diag(diagonal)
@@ -93,8 +59,8 @@ def _row_softness(program: Program, weights: Weights) -> Array:
 
 def _by_columns(program: Program, weights: Weights, how: Factoring) -> Inverse:
     row_weights, bound_weights = program.split(weights.constraints)
-    sizes = program.split(jnp.sqrt(weights.primal_size / weights.dual_size))[1]
-    gram = _upper_gram(program, row_weights, sizes, how.rough)
+    rows, variables = program.split(jnp.sqrt(weights.primal_size / weights.dual_size))
+    gram = upper_gram(program, row_weights, (variables, 1 / rows), how.shortcuts)
     factored = cholesky(program, _plus_curvature(program, gram, bound_weights + weights.damping), how.shift)
 
     def inverse(f: Array, offset: Array) -> tuple[Array, Array]:
@@ -107,10 +73,9 @@ def _by_columns(program: Program, weights: Weights, how: Factoring) -> Inverse:
 def _by_rows(program: Program, weights: Weights, how: Factoring) -> Inverse:
     softness, bound_weights = _row_softness(program, weights), program.split(weights.constraints)[1]
     spread = 1 / (jnp.maximum(program.curvatures(), 0) + bound_weights + weights.damping)
-    sizes = program.split(jnp.sqrt(weights.dual_size / weights.primal_size))[0]
-    factored = cholesky(
-        program, _upper_gram(program, spread, sizes, how.rough) + jnp.diag(softness), how.shift
-    )
+    rows, variables = program.split(jnp.sqrt(weights.primal_size / weights.dual_size))
+    gram = upper_gram(program, spread, (1 / rows, variables), how.shortcuts)
+    factored = cholesky(program, gram + jnp.diag(softness), how.shift)
 
     def inverse(f: Array, offset: Array) -> tuple[Array, Array]:
         row_offset, bound_offset = program.split(offset)

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_hw.core.driver import Report
-from jaxopt_hw.core.precision import default_platform
 from jaxopt_hw.core.pytree import pytree, static
-from jaxopt_hw.qp import verdict
+from jaxopt_hw.qp import gram, verdict
 from jaxopt_hw.qp.course import Course, Findings, first_course, next_course
 from jaxopt_hw.qp.factor import Factoring
 from jaxopt_hw.qp.program import Program, choose, largest
@@ -18,7 +17,7 @@ from jaxopt_hw.qp.scaling import Units, equilibrate
 from jaxopt_hw.qp.step import CERTIFY, POLISH, START, STEP, Point, Residuals, move, start
 
 _METRICS = ("fun", "primal_residual", "dual_residual", "gap")
-# From this order on, a factorisation costs so many solves that it pays to save some, and to cheapen them.
+# From this order on, a factorisation costs so many solves that it pays to save some with more correctors.
 _COSTLY_ORDER = 100
 
 
@@ -45,6 +44,9 @@ class _State(NamedTuple):
 
 class _Evidence(NamedTuple):
     error: Array
+    x: Array
+    Gx: Array
+    value: Array
     y: Array
     infeasible: Any
     ray: Array
@@ -65,24 +67,23 @@ class InteriorPoint:
         zero, pairs = jnp.zeros((), x.dtype), jnp.stack([y, y])
         point, best = Point(x, y, pairs, pairs, zero, y), Solution(x, y, y, y, zero, x)
         status, metrics = verdict.initial_status(program), dict.fromkeys(_METRICS, zero + jnp.nan)
-        course = first_course(x.dtype, self._starts_rough(program))
+        course = first_course(x.dtype, gram.NARROW if self._has_shortcuts(program) else gram.EXACT)
         return _State(equilibrate(program), status, point, Residuals(y, x), best, course, metrics)
 
-    def _starts_rough(self, program: Program) -> bool:
-        """Whether the early normal equations are formed in float32, which a CPU does twice as fast."""
-        is_costly = len(program.matrix) > _COSTLY_ORDER and program.matrix.size > 100_000
-        return (
-            is_costly and program.q.dtype == jnp.float64 and default_platform() == "cpu" and not self.pivoted
-        )
+    def _has_shortcuts(self, program: Program) -> bool:
+        return gram.has_shortcuts(program) and not self.pivoted
 
     def step(self, program: Program, state: _State) -> _State:
         units, course, action = state.units, state.course, state.course.action
-        walking, rough = action <= STEP, course.rough & (action == STEP)
+        walking, rough = action <= STEP, (course.shortcuts > gram.EXACT) & (action == STEP)
+        shortcuts = jnp.minimum(course.shortcuts, jnp.where(walking, gram.NARROW, gram.DROP_LIGHT_TERMS))
         q = jnp.where(course.seeking, 0, program.q)
         posed = replace(program, P=jax.tree.map(lambda P: jnp.where(course.seeking, 0, P), program.P))
-        how = Factoring(course.shift, rough if self._starts_rough(program) else None, self.pivoted)
+        how = Factoring(
+            course.shift, course.floor, shortcuts if self._has_shortcuts(program) else None, self.pivoted
+        )
         correctors = 2 if self.pivoted or len(program.matrix) > _COSTLY_ORDER else 0
-        point, left, refinements, solved = lax.cond(
+        point, left, refinements, solved, rounding = lax.cond(
             action == START,
             lambda: start(program, units),
             lambda: move(posed, units, state.point, state.residuals, q, action, how, correctors),
@@ -99,17 +100,16 @@ class InteriorPoint:
         distance = jnp.where(course.seeking, jnp.inf, distance)
 
         # The full checks cost several passes over A, so they wait until they have a chance.
-        inside = verdict.within_bounds(program, x)
-        nothing = _Evidence(jnp.full((), jnp.inf, x.dtype), y, False, x, False, point.side)
+        nothing = _Evidence(jnp.full((), jnp.inf, x.dtype), x, Gx, value, y, False, x, False, point.side)
         evidence = lax.switch(
             jnp.where(action == CERTIFY, 2, (action == POLISH) | (distance <= 30) | course.seeking),
             [
                 lambda: nothing,
-                lambda: nothing._replace(
-                    error=verdict.error(program, units, inside, y, self.tol, course.seeking)
+                lambda: _Evidence(
+                    *verdict.check(program, units, x, y, self.tol, course.seeking), *nothing[4:]
                 ),
                 lambda: _Evidence(
-                    nothing.error,
+                    *nothing[:4],
                     *verdict.farkas(program, units, y),
                     *verdict.ray(program, units, x),
                     verdict.amended_guess(program, units, x, Gx, y, point.side),
@@ -121,6 +121,7 @@ class InteriorPoint:
             broken=broken,
             left=left,
             refinements=refinements,
+            rounding=jnp.where(solved, 1, rounding),
             error=jnp.where(improved, evidence.error, course.error),
             passed=evidence.error <= 1,
             distance=distance,
@@ -135,7 +136,9 @@ class InteriorPoint:
         )
         # After a stall, the first phase's point is a better answer than one that is merely feasible.
         shown = evidence.infeasible | (improved & (course.has_ray | ~course.seeking))
-        best = choose(shown, Solution(inside, evidence.y, point.side, Gx, value, x), state.best)
+        best = choose(
+            shown, Solution(evidence.x, evidence.y, point.side, evidence.Gx, evidence.value, x), state.best
+        )
         best = best._replace(ray=jnp.where(found.found_ray, evidence.ray, state.best.ray))
         primal_residual = largest(Gx - jnp.clip(Gx, program.lower, program.upper))
         metrics = dict(zip(_METRICS, (value, primal_residual, dual_residual, gap), strict=True))

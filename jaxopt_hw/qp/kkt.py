@@ -13,9 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_hw.qp.factor import Factoring, Weights, invert
-from jaxopt_hw.qp.program import Program, largest
+from jaxopt_hw.qp.program import Program, choose, largest
 
 _MOST_REFINEMENTS = 16
+# With no limit, rounding error could seem to solve a system that has no solution.
+_LONGEST_CORRECTION = 100
 
 
 class System(NamedTuple):
@@ -35,10 +37,25 @@ class Refined(NamedTuple):
     error: Array
     """The largest residual, in units of the objective."""
     rounds: Array
+    imbalance: Array
+    """The largest residual of the first equation, as a multiple of that of the second."""
+
+
+class _Refining(NamedTuple):
+    both: Array
+    """dx and dy end to end, as `change` is the last correction of both."""
+    left: Array
+    """The weighted residual, from which that correction took a multiple of `effect`."""
+    change: Array
+    effect: Array
+    effect_square: Array
+    error: Array
+    rounds: Array
+    again: Array
 
 
 def barrier_system(
-    program: Program, weight: Array, mu: Array, primal_size: Array, dual_size: Array, pivoted: bool
+    program: Program, weight: Array, mu: Array, primal_size: Array, dual_size: Array, how: Factoring
 ) -> System:
     """The Newton system in which the inequalities have this `weight`, z / s, and the mean product is `mu`.
 
@@ -46,8 +63,8 @@ def barrier_system(
     The normal equations divide by one of the two dampings, so that one has a floor.
     """
     equality, eps = program.is_equality, float(jnp.finfo(mu.dtype).eps)
-    fading = mu * (1e-8 if pivoted else 0.001 if eps < 1e-10 else 1e-2)
-    floor = (0 if pivoted else 1e-9 if eps < 1e-10 else 1e-4) * primal_size * dual_size
+    fading = mu * (1e-8 if how.pivoted else 0.001 if eps < 1e-10 else 1e-2)
+    floor = (0 if how.pivoted else how.floor) * primal_size * dual_size
     rows, variables = program.split(jnp.maximum(fading, floor))
     plain = jnp.full_like(variables, fading)
     dampings = (variables, fading + 0 * floor) if program.by_rows else (plain, jnp.concatenate([rows, plain]))
@@ -77,26 +94,44 @@ class Factored:
         return self._inverse(f, -g * self._compliance)
 
     def refine(self, f: Array, g: Array, dx: Array, dy: Array, target: Any) -> Refined:
-        """Improve dx and dy until the residual is within `target`, or stops falling."""
+        """Improve dx and dy until the residual is within `target`, or stops falling.
+
+        Plain refinement crawls along a direction in which the regularisation outweighs the matrix. So each
+        correction is made conjugate to the last, and gets the length that leaves the least residual
+        (Orthomin).
+        """
         program, (firm, soft, primal_size, dual_size, *_) = self._program, self._system
-        weights = jnp.concatenate(
-            [program.split(primal_size)[1], 1 / (firm / dual_size + soft / primal_size)]
+        # Dividing by a typical size keeps the squares within the range of float32.
+        unit, columns = primal_size[0] * dual_size[0], len(f)
+        weights = (
+            jnp.concatenate([program.split(primal_size)[1], 1 / (firm / dual_size + soft / primal_size)])
+            / unit
         )
 
         def product(dx: Array, dy: Array) -> Array:
             rows = firm * program.constrained(dx) - soft * dy
             return jnp.concatenate([program.curved(dx) + program.combined(dy), rows])
 
-        def improve(loop: tuple[Refined, Array, Array]) -> tuple[Refined, Array, Array]:
-            last, left, _ = loop
-            ddx, ddy = self.solve(left[: len(f)], left[len(f) :])
-            left = left - product(ddx, ddy)
-            error = largest(left * weights)
-            better = error < last.error
-            dx, dy = last.dx + jnp.where(better, ddx, 0), last.dy + jnp.where(better, ddy, 0)
-            again = (error > target) & (error < 0.7 * last.error) & (last.rounds < _MOST_REFINEMENTS)
-            return Refined(dx, dy, jnp.where(better, error, last.error), last.rounds + 1), left, again
+        def improve(last: _Refining) -> _Refining:
+            change = self.solve(*jnp.split(last.left / weights, [columns]))
+            effect = product(*change) * weights
+            overlap = jnp.sum(effect * last.effect) / last.effect_square
+            change, effect = jnp.concatenate(change) - overlap * last.change, effect - overlap * last.effect
+            along, square = jnp.sum(last.left * effect), jnp.sum(effect**2)
+            length = jnp.clip(along / square, -_LONGEST_CORRECTION, _LONGEST_CORRECTION)
+            gain = length * (2 * along - length * square) / jnp.sum(last.left**2)
+            both, left = choose(
+                gain > 0.01, (last.both + length * change, last.left - length * effect), last[:2]
+            )
+            error = unit * largest(left)
+            again = (error > target) & (gain > 0.2) & (last.rounds < _MOST_REFINEMENTS)
+            return _Refining(both, left, change, effect, square, error, last.rounds + 1, again)
 
-        left = jnp.concatenate([f, g]) - product(dx, dy)
-        start = Refined(dx, dy, largest(left * weights), jnp.int32(0))
-        return lax.while_loop(lambda loop: loop[-1], improve, (start, left, start.error > target))[0]
+        both, left = jnp.concatenate([dx, dy]), (jnp.concatenate([f, g]) - product(dx, dy)) * weights
+        error, none = unit * largest(left), jnp.zeros_like(both)
+        start = _Refining(both, left, none, none, jnp.ones_like(error), error, jnp.int32(0), error > target)
+        end = lax.while_loop(lambda now: now.again, improve, start)
+        first, second = (
+            largest(part) + jnp.finfo(part.dtype).tiny for part in jnp.split(end.left, [columns])
+        )
+        return Refined(end.both[:columns], end.both[columns:], end.error, end.rounds, first / second)

@@ -13,6 +13,8 @@ from jax import Array, lax
 from jaxopt_hw.qp.program import Program
 
 _SWEEPS = 3
+# A limit this small beside the others is a zero that has been through some arithmetic, and suggests no size.
+_ROUNDED_ZERO = 1e-12
 
 
 class Units(NamedTuple):
@@ -43,7 +45,9 @@ def equilibrate(program: Program) -> Units:
     room = jnp.stack([program.upper, -program.lower]) / primal
     needed = jnp.sqrt(_mean(jnp.minimum(room, 0) ** 2, 0))
     step = jnp.where(slopes.any(), slopes.sum() / curvatures.sum(), jnp.inf)
-    suggested = jnp.exp(_mean(jnp.log(jnp.abs(room)), jnp.inf, _is_usable(jnp.abs(room))))
+    limits = jnp.abs(jnp.stack([program.upper, program.lower]))
+    noise = _ROUNDED_ZERO * jnp.minimum(jnp.where(limits < jnp.inf, limits, 0).max(), 1)
+    suggested = jnp.exp(_mean(jnp.log(jnp.abs(room)), jnp.inf, (limits > noise) & (limits < jnp.inf)))
     size = _or_one(jnp.maximum(needed, jnp.minimum(suggested, step)))
     gradient = jnp.sqrt(_mean((slopes + size * curvatures) ** 2, 0))
     return Units(size * primal, _or_one(size * gradient))

@@ -1,5 +1,6 @@
 """Derivatives of a solution, by the implicit function theorem on its active set."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -26,7 +27,8 @@ def with_derivatives(program: Program, solution: Solution, solved: Array) -> Sol
     """`solution`, found with no gradient, as a function of `program`."""
     # An equality holds at both limits, and the one that resists takes the derivative.
     side = jnp.where(program.is_equality & (solution.y < 0), -1, solution.side)
-    face = _Face(program, side)
+    # The limits that were idle when a solve failed have no derivative either.
+    face = _Face(replace(program, vectors=differentiable_if(solved, program.vectors)), side)
     x, y = differentiable_root(_conditions, _solve_conditions, face, (solution.x, solution.y), solved)
     value = differentiable_if(solved, _optimal_value(face, x, y, solution.value))
     return solution._replace(x=x, y=y, Gx=program.constrained(x), value=value)
@@ -59,7 +61,7 @@ def _inverse(face: _Face, rhs: _Pair) -> _Pair:
     factored = kkt.Factored(program, system, Factoring(shift=16 * eps))
     f, g = rhs[0], jnp.where(active, rhs[1], 0)
     size = jnp.maximum(largest(f * program.split(units.primal)[1]), largest(g * units.dual))
-    dx, dy, error, _ = factored.refine(f, g, *factored.solve(f, g), 16 * eps * size)
+    dx, dy, error, *_ = factored.refine(f, g, *factored.solve(f, g), 16 * eps * size)
     exists = error <= eps**0.3 * size
     return jnp.where(exists, dx, jnp.nan), jnp.where(exists, jnp.where(active, dy, -rhs[1]), jnp.nan)
 

@@ -53,6 +53,8 @@ class Move(NamedTuple):
     refinements: Array
     solved: Array
     """Whether refinement reached its target."""
+    rounding: Array
+    """The residual that rounding left in the normal equations, as a multiple of what their damping left."""
 
 
 def _inequalities(program: Program) -> Array:
@@ -70,7 +72,9 @@ def start(program: Program, units: Units) -> Move:
     z = jnp.where(present, units.objective / s, 0)
     x, side = jnp.zeros_like(program.q), jnp.zeros_like(program.lower)
     point = Point(x, z[0] - z[1], s, z, units.objective, side)
-    return Move(point, jnp.ones_like(units.objective), jnp.int32(0), jnp.array(True))
+    return Move(
+        point, jnp.ones_like(units.objective), jnp.int32(0), jnp.array(True), jnp.ones_like(units.objective)
+    )
 
 
 class _Aim(NamedTuple):
@@ -155,7 +159,7 @@ def move(
     two_sided = equality | ((action == CERTIFY) & newton.present[0] & newton.present[1])
     active = two_sided | (side != 0)
     sizes = jnp.abs(Gx) + units.primal, jnp.abs(y) + units.dual
-    barrier = kkt.barrier_system(program, newton.weight, newton.mu, *sizes, how.pivoted)
+    barrier = kkt.barrier_system(program, newton.weight, newton.mu, *sizes, how)
     factored = kkt.Factored(
         program, choose(stepping, barrier, kkt.active_set_system(program, active, *sizes)), how
     )
@@ -196,12 +200,9 @@ def move(
     )
     moved = Point(x, y, s, z, kappa, jnp.where(stepping, heading, side))
     shrunk = (jnp.sum(s * z) + kappa) * tau * dual_tau / newton.total
-    return Move(
-        moved,
-        jnp.maximum(1 - both * aim.eta, jnp.clip(shrunk, 1e-3, 0.5)),
-        refined.rounds,
-        refined.error <= target,
-    )
+    left = jnp.maximum(1 - both * aim.eta, jnp.clip(shrunk, 1e-3, 0.5))
+    rounding = 1 / refined.imbalance if program.by_rows else refined.imbalance
+    return Move(moved, left, refined.rounds, refined.error <= target, rounding)
 
 
 def _predict_and_correct(
@@ -226,7 +227,7 @@ def _predict_and_correct(
         d = newton.direction(aim, dx + dtau * first[0], dy + dtau * first[1], dtau)
         reach, predicted = d.reach(jnp.minimum(d.ds, d.dz)), count == 0
         length = jnp.minimum(reach, 1)
-        eta = jnp.where(predicted, 1 - (1 - length) ** 3, aim.eta)
+        eta = jnp.where(predicted, 1 - (1 - length) ** 4, aim.eta)
         centre, trial = (1 - eta) * newton.mu, jnp.minimum(1.5 * length + 0.1, 1)
 
         def correction(product: Array, da: Array, db: Array) -> Array:

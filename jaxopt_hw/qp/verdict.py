@@ -1,5 +1,7 @@
 """The evidence for each verdict, recomputed on the user's own data and judged entry by entry."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -42,17 +44,22 @@ def _is_convex(program: Program) -> Array:
     return (cholesky(program, program.P + jnp.diag(allowed)).pivots > 0).all()
 
 
-def within_bounds(program: Program, x: Array) -> Array:
-    return jnp.clip(x, program.split(program.lower)[1], program.split(program.upper)[1])
+class Checked(NamedTuple):
+    error: Array
+    """The distance from feasibility, stationarity and a zero gap, as a multiple of what is allowed."""
+    x: Array
+    Gx: Array
+    value: Array
 
 
-def error(program: Program, units: Units, x: Array, y: Array, tol: Array, primal_only: Array) -> Array:
-    """How far x and y are from feasibility, stationarity and a zero gap, as a multiple of what is allowed.
+def check(program: Program, units: Units, x: Array, y: Array, tol: Array, primal_only: Array) -> Checked:
+    """Move x within its bounds, and judge it with y.
 
     Each residual is held to `tol` times its own limit or cost, plus `tol` in the user's units or the
     equilibrated ones, whichever is less, plus a far smaller share of the terms that cancel in it.
     """
     eps = jnp.finfo(x.dtype).eps
+    x = jnp.clip(x, program.split(program.lower)[1], program.split(program.upper)[1])
 
     def excess(residual: Array, data: Array, unit: Array, terms: Array) -> Array:
         # The cap keeps an iterate that has run off along a ray from excusing any residual.
@@ -79,7 +86,8 @@ def error(program: Program, units: Units, x: Array, y: Array, tol: Array, primal
     allowed = tol * (jnp.abs(value) + jnp.minimum(units.objective, 1))
     # Rounding may excuse a gap, but not one so large that the value means nothing.
     allowed = allowed + jnp.minimum(4 * eps * terms, 100 * allowed)
-    return jnp.maximum(primal, jnp.where(primal_only, 0, jnp.maximum(stationarity, gap / allowed)))
+    error = jnp.maximum(primal, jnp.where(primal_only, 0, jnp.maximum(stationarity, gap / allowed)))
+    return Checked(error, x, Gx, value)
 
 
 def _certificate_tolerance(vector: Array) -> float:

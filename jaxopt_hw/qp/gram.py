@@ -1,0 +1,73 @@
+"""The product that forms the normal equations, which is most of the work of a large solve.
+
+A CPU takes two shortcuts, whose error iterative refinement removes. Early on, float32 will do. Later the
+weights have spread so far that most terms of a long sum do not matter.
+"""
+
+from itertools import pairwise
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxopt_hw.core.linalg import matmul
+from jaxopt_hw.core.precision import default_platform
+from jaxopt_hw.qp import small
+from jaxopt_hw.qp.program import Program
+
+# Each level also allows those below it.
+EXACT, DROP_LIGHT_TERMS, NARROW = range(3)
+_PANEL_ROWS = 64
+_MOST_PANELS = 5
+_NEGLIGIBLE = 0.1
+
+
+def has_shortcuts(program: Program) -> bool:
+    is_costly = len(program.matrix) > 100 and program.matrix.size > 100_000
+    return is_costly and program.q.dtype == jnp.float64 and default_platform() == "cpu"
+
+
+def upper_gram(
+    program: Program, weights: Array, sizes: tuple[Array, Array], shortcuts: Array | None
+) -> Array:
+    """The upper triangle of `matrix @ diag(weights) @ matrix.T`, which is all that Cholesky reads.
+
+    `sizes` scale the rows of the matrix, and its columns, to pure numbers.
+    """
+    matrix = program.matrix
+    if small.is_small(program):
+        return small.upper_gram(matrix, weights)
+    (order, terms), roots, row_sizes = matrix.shape, jnp.sqrt(weights), sizes[0]
+
+    def exact() -> Array:
+        return _by_panels(matrix * roots)
+
+    def narrow() -> Array:
+        gram = _by_panels((row_sizes[:, None] * matrix * roots).astype(jnp.float32))
+        return gram.astype(matrix.dtype) * (1 / row_sizes[:, None]) * (1 / row_sizes)
+
+    if shortcuts is None:
+        return exact()
+    count = max(terms // 3, 3 * order // 2)
+    if 2 * count > terms:
+        return lax.cond(shortcuts == NARROW, narrow, exact)
+    loads = weights / sizes[1] ** 2
+    heavy = lax.top_k((loads / loads.max()).astype(jnp.float32), count)[1]
+    # The heaviest `order` terms may leave a weak direction, so the dropped ones are weighed against the next.
+    is_light = loads.at[heavy].set(0).sum() <= _NEGLIGIBLE * loads[heavy[order - 1 :]].sum()
+    way = jnp.where(is_light & (shortcuts >= DROP_LIGHT_TERMS), 1, jnp.where(shortcuts == NARROW, 2, 0))
+    return lax.switch(way, [exact, lambda: _by_panels(matrix[:, heavy] * roots[heavy]), narrow])
+
+
+def _by_panels(scaled: Array) -> Array:
+    """With long contiguous rows this takes half the time of `core.linalg.gram` of the transpose."""
+    size = len(scaled)
+    count = min(max(size // _PANEL_ROWS, 1), _MOST_PANELS) if default_platform() == "cpu" else 1
+    spans = pairwise(size * k // count for k in range(count + 1))
+    # Without the barrier XLA fuses the scaling into the product, and loses its fast kernel.
+    panels = list(enumerate(lax.optimization_barrier([scaled[start:stop] for start, stop in spans])))
+    return jnp.block(
+        [
+            [matmul(a, b.T) if i <= j else jnp.zeros((len(a), len(b)), a.dtype) for j, b in panels]
+            for i, a in panels
+        ]
+    )
