@@ -6,19 +6,21 @@ version, which change from release to release.
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import scipy.sparse
+from scipy.special import kl_div
 from sklearn import exceptions, linear_model
-from sklearn.metrics import d2_tweedie_score
-from sklearn.utils import Tags, assert_all_finite, check_array, column_or_1d, compute_class_weight
+from sklearn.utils import Tags, assert_all_finite, check_consistent_length, column_or_1d, compute_class_weight
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxopt_hw.core import status
 from jaxopt_hw.core.memory import require_memory
+from jaxopt_hw.core.validation import require
 from jaxopt_hw.glm.fit import fit_quietly
 from jaxopt_hw.glm.labels import encode_classes
 
@@ -69,12 +71,7 @@ class _Estimator:
             raise ValueError(
                 f"Found input variables with inconsistent numbers of samples: {[len(X), len(y)]}"
             )
-        if sample_weight is None:
-            return X, y, None
-        weights = np.asarray(sample_weight, np.float64)
-        if weights.shape not in ((), y.shape):
-            raise ValueError(f"sample_weight has shape {weights.shape}, but {y.shape} is expected.")
-        return X, y, np.broadcast_to(weights, y.shape)
+        return X, y, _row_weights(sample_weight, len(y))
 
     def _solve(self, X: np.ndarray, y: np.ndarray, strength: float, l1_ratio: float, **options: Any) -> Any:
         names = getattr(self, "feature_names_in_", None)
@@ -115,6 +112,18 @@ def _plain_matrix(X: Any) -> np.ndarray | None:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return X.to_numpy(np.result_type(*dtypes))
     return X if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" else None
+
+
+def _row_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, np.float64)
+    if weights.shape not in ((), (rows,)):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but {(rows,)} is expected.")
+    require("sample_weight", weights, (weights >= 0) & (weights < np.inf), "finite and non-negative")
+    if not weights.any():
+        raise ValueError("All sample weights are zero, so there are no rows to use.")
+    return np.broadcast_to(weights, rows)
 
 
 def _encoded_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -158,6 +167,15 @@ class LogisticRegression(_Estimator, linear_model.LogisticRegression):
             )
         dtype, columns = _coefficient_dtype(X), X.shape[1]
         penalised_intercept = self.fit_intercept and self.solver == "liblinear"
+        present = np.full(len(classes), True) if weights is None else np.bincount(codes, weights) != 0
+        if not present.all():
+            if present.sum() < 2 or penalised_intercept or not self.fit_intercept:
+                remark = ", which leaves one class only" if present.sum() < 2 else ""
+                raise ValueError(
+                    f"No row of class {classes[present.argmin()]} has a positive weight{remark}."
+                )
+            # Such a class has probability 0. Its rows do not count, so any other label serves for them.
+            codes = np.maximum(present.cumsum() - 1, 0)[codes]
         scaling = 1.0 if _is_unset(scaling := getattr(self, "intercept_scaling", 1.0)) else scaling
         fit = self._solve(
             np.column_stack([X, np.full(len(X), scaling)]) if penalised_intercept else X,
@@ -171,6 +189,9 @@ class LogisticRegression(_Estimator, linear_model.LogisticRegression):
         intercept = (
             scaling * coef[:, -1] if penalised_intercept else np.broadcast_to(fit.intercept, len(coef))
         )
+        if not present.all():
+            places = present.cumsum()[~present]
+            coef, intercept = np.insert(coef, places, 0, axis=0), np.insert(intercept, places, -np.inf)
         self.classes_ = classes
         self.coef_, self.intercept_ = coef[:, :columns].astype(dtype), intercept.astype(dtype)
         self.n_iter_ = np.array([fit.nit], np.int32)
@@ -236,5 +257,8 @@ class PoissonRegressor(_Estimator, linear_model.PoissonRegressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D², the share of the Poisson deviance of y that the model explains."""
-        y = check_array(y, ensure_2d=False, input_name="y")
-        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1)
+        y, means = column_or_1d(y, dtype=np.float64), self.predict(X)
+        check_consistent_length(y, means)
+        require("y", y, (y >= 0) & (y < np.inf), "finite and non-negative")
+        average = partial(np.average, weights=_row_weights(sample_weight, len(y)))
+        return float(1 - average(kl_div(y, means)) / average(kl_div(y, average(y))))

@@ -144,3 +144,34 @@ def test_the_iteration_limit_is_kept():
 def test_float32_stays_float32():
     single = X.astype(np.float32)
     assert LogisticRegression().fit(single, LABELS).predict_proba(single).dtype == np.float32
+
+
+@pytest.mark.parametrize("absent", [0, 10, 20])
+def test_a_class_without_weight_has_no_probability(absent):
+    weights = WEIGHTS * (absent != THREE)
+    reference = linear_model.LogisticRegression(tol=1e-11, max_iter=10_000).fit(X, THREE, weights)
+    model = LogisticRegression().fit(X, THREE, weights)
+    np.testing.assert_allclose(model.predict_proba(X), reference.predict_proba(X), atol=1e-5)
+    np.testing.assert_array_equal(model.predict(X), reference.predict(X))
+
+
+def test_bad_weights_are_named():
+    with pytest.raises(ValueError, match="class no has a positive weight"):
+        LogisticRegression(class_weight={"no": 0}).fit(X, LABELS)
+    with pytest.raises(ValueError, match="sample_weight .* NaN at row 3"):
+        PoissonRegressor().fit(X, COUNTS, np.where(np.arange(120) == 3, np.nan, 1))
+
+
+def test_the_score_of_constant_counts_is_scikit_learns():
+    with pytest.warns(RuntimeWarning):
+        assert PoissonRegressor().fit(X, COUNTS).score(X, np.full(120, 2)) == -np.inf
+
+
+def test_mixed_frames_and_text_series_give_the_fit_of_their_numbers():
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] > 0, "c": X[:, 2].astype(np.float32), "d": THREE})
+    model, numbers = LogisticRegression().fit(frame, pd.Series(LABELS)), frame.to_numpy(float)
+    np.testing.assert_allclose(
+        model.predict_proba(frame), LogisticRegression().fit(numbers, LABELS).predict_proba(numbers)
+    )
+    with pytest.raises(ValueError, match="no label .* row 5"):
+        model.fit(frame, pd.Series(LABELS).mask(frame.index == 5))
