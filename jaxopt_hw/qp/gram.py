@@ -7,6 +7,7 @@ weights have spread so far that most terms of a long sum do not matter.
 from itertools import pairwise
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxopt_hw.core.linalg import matmul
@@ -19,6 +20,7 @@ EXACT, DROP_LIGHT_TERMS, NARROW = range(3)
 _PANEL_ROWS = 64
 _MOST_PANELS = 5
 _NEGLIGIBLE = 0.1
+_LEVELS = np.geomspace(1, 1e-10, 64)
 
 
 def has_shortcuts(program: Program) -> bool:
@@ -51,11 +53,23 @@ def upper_gram(
     if 2 * count > terms:
         return lax.cond(shortcuts == NARROW, narrow, exact)
     loads = weights / sizes[1] ** 2
-    heavy = lax.top_k((loads / loads.max()).astype(jnp.float32), count)[1]
+    light, middling = _lighter(loads, count, order - 1)
+
+    def heavy_only() -> Array:
+        kept = jnp.flatnonzero(~light, size=count, fill_value=terms)
+        return _by_panels(matrix.take(kept, axis=1, mode="clip") * roots.take(kept, fill_value=0))
+
     # The heaviest `order` terms may leave a weak direction, so the dropped ones are weighed against the next.
-    is_light = loads.at[heavy].set(0).sum() <= _NEGLIGIBLE * loads[heavy[order - 1 :]].sum()
-    way = jnp.where(is_light & (shortcuts >= DROP_LIGHT_TERMS), 1, jnp.where(shortcuts == NARROW, 2, 0))
-    return lax.switch(way, [exact, lambda: _by_panels(matrix[:, heavy] * roots[heavy]), narrow])
+    can_drop = jnp.sum(loads * light) <= _NEGLIGIBLE * jnp.sum(loads * (middling & ~light))
+    way = jnp.where(can_drop & (shortcuts >= DROP_LIGHT_TERMS), 1, jnp.where(shortcuts == NARROW, 2, 0))
+    return lax.switch(way, [exact, heavy_only, narrow])
+
+
+def _lighter(loads: Array, *counts: int) -> list[Array]:
+    """For each count, a mask that leaves out at most that many of the heaviest loads. Sorting is slow."""
+    levels = loads.max() * _LEVELS
+    above = matmul((loads > levels[:, None]).astype(jnp.float32), jnp.ones(len(loads), jnp.float32))
+    return [loads <= jnp.where(above <= count, levels, jnp.inf).min() for count in counts]
 
 
 def _by_panels(scaled: Array) -> Array:

@@ -53,20 +53,24 @@ def _repeat(count: int, step: Callable[[Array, Any], Any], start: Any) -> Any:
     return lax.fori_loop(np.int32(0), np.int32(count), step, start)
 
 
+def _bands(size: int) -> list[tuple[int, int]]:
+    """A loop has arrays of one shape, so it takes a few loops to skip most of a triangle's other half."""
+    count = min(max(size // _BAND_ROWS, 1), 3)
+    return list(pairwise([size * k // count // 8 * 8 for k in range(count)] + [size]))
+
+
 def upper_gram(matrix: Array, weights: Array) -> Array:
     """`matrix @ diag(weights) @ matrix.T` on and above the diagonal."""
-    size = len(matrix)
-    count = min(max(size // _BAND_ROWS, 1), 3)
 
     def band(start: int, stop: int) -> Array:
         def fill(j: Array, block: Array) -> Array:
-            return _put(block, j, matmul(others, _at(others, j) * weights))
+            return _put(block, j, matmul(rows, _at(rows, j) * weights))
 
-        others = matrix[start:]
-        block = _repeat(stop - start, fill, jnp.zeros((stop - start, size - start), matrix.dtype))
+        rows = matrix[start:]
+        block = _repeat(stop - start, fill, jnp.zeros((stop - start, len(rows)), matrix.dtype))
         return jnp.pad(block, ((0, 0), (start, 0)))
 
-    return jnp.concatenate([band(*span) for span in pairwise(size * k // count for k in range(count + 1))])
+    return jnp.concatenate([band(*span) for span in _bands(len(matrix))])
 
 
 class Cholesky(NamedTuple):
@@ -86,16 +90,25 @@ class Cholesky(NamedTuple):
 
 def cholesky(matrix: Array, shift: Any = 0.0) -> Cholesky:
     """As `core.linalg.cholesky`. Only the upper triangle is read."""
-    places = jnp.arange(len(matrix), dtype=np.int32)
 
-    def eliminate(j: Array, lower: Array) -> Array:
-        row = _at(matrix, j)
-        left, diagonal = row - matmul(lower, _at(lower, j)), _at(row, j)
-        pivot = _at(left, j) + shift * jnp.where(diagonal > 0, diagonal, 1)
-        column = jnp.where(places > j, left, jnp.where(places == j, pivot, 0))
-        return _put(lower, j, column * lax.optimization_barrier(1 / jnp.sqrt(pivot)), axis=1)
+    def band(start: int, stop: int, earlier: Array) -> Array:
+        """The factor's rows from `start` and columns up to `stop`, given its `earlier` columns."""
 
-    lower = _repeat(len(matrix), eliminate, jnp.zeros_like(matrix))
-    roots = matmul(jnp.where(places[:, None] == places, lower, 0), jnp.ones_like(lower[0]))
-    below = jnp.where(places[:, None] > places, lower * (1 / roots), 0)
+        def eliminate(j: Array, lower: Array) -> Array:
+            row = _at(rows, j)
+            left, diagonal = row - matmul(lower, _at(lower, j)), _at(row, j)
+            pivot = _at(left, j) + shift * jnp.where(diagonal > 0, diagonal, 1)
+            column = jnp.where(places > j, left, jnp.where(places == j, pivot, 0))
+            return _put(lower, start + j, column * (1 / jnp.sqrt(pivot)), axis=1)
+
+        rows, places = matrix[start:stop, start:], jnp.arange(len(earlier), dtype=np.int32)
+        return _repeat(stop - start, eliminate, jnp.pad(earlier, ((0, 0), (0, stop - start))))
+
+    size, finished, rest = len(matrix), [], matrix[:, :0]
+    for start, stop in _bands(size):
+        top, rest = jnp.split(band(start, stop, rest), [stop - start])
+        finished.append(jnp.pad(top, ((0, 0), (0, size - stop))))
+    lower = jnp.concatenate(finished)
+    roots = lower.ravel()[:: size + 1]
+    below = jnp.tril(lower * (1 / roots), -1)
     return Cholesky(below, below.T, roots**2)

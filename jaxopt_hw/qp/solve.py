@@ -1,5 +1,6 @@
 """Runs the interior-point method on a program, on concrete input or under a transformation."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -83,7 +84,7 @@ def _solve_concrete(program: Program, tol: Any, max_iter: int, host: bool) -> Ou
         method = InteriorPoint(tol=tol, pivoted=pivoted)
         return run(method, program, None, steps, step_seconds=1e-4 + cost / _PRODUCTS_A_SECOND, host=host)
 
-    with single_blas_thread():
+    with nullcontext() if small.is_small(program) else single_blas_thread():
         first = attempt(False, max_iter, len(program.matrix) * program.matrix.size)
     if first.status is not Status.STALLED or sum(program.shape) > _LARGEST_PIVOTED:
         return first

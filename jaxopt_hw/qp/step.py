@@ -174,7 +174,7 @@ def move(
     aim, dx, dy, dtau = _predict_and_correct(newton, factored, per_dtau, first, stepping, correctors)
 
     right_side = choose(stepping, newton.right_side(newton.with_dtau(aim, dtau)), projection)
-    target = jnp.where(stepping, 0.1 * newton.mu, 4 * eps * units.objective)
+    target = jnp.where(stepping, newton.mu, 4 * eps * units.objective)
     refined = factored.refine(*right_side, dx, dy, target)
     d = newton.direction(aim, refined.dx, refined.dy, dtau)
 
