@@ -68,16 +68,18 @@ def rounding_level(matrix: Array) -> float:
     return 4 * float(jnp.finfo(matrix.dtype).eps) * math.sqrt(len(matrix))
 
 
-def factor_gram(matrix: Array) -> tuple[Cholesky, Array]:
-    """A factor that is finite even for a singular matrix, and whether it can be trusted in every direction.
+def least_eigenvalue(factor: Cholesky) -> Array:
+    """At a unit diagonal. Pivots can hide a tiny eigenvalue, so this takes one step of inverse iteration."""
+    probe = np.random.default_rng(0).standard_normal(len(factor.scale)).astype(factor.scale.dtype)
+    image = factor._replace(scale=jnp.ones_like(factor.scale)).solve(jnp.asarray(probe))
+    return jnp.sum(probe * image) / jnp.sum(image * image)
 
-    Pivots can hide a tiny eigenvalue, so one step of inverse iteration estimates the least.
-    """
+
+def factor_gram(matrix: Array) -> tuple[Cholesky, Array]:
+    """A factor that is finite even for a singular matrix, and whether to trust it in every direction."""
     level = rounding_level(matrix)
     factor = cholesky(matrix, level)
-    probe = np.random.default_rng(0).standard_normal(len(matrix)).astype(matrix.dtype)
-    image = factor._replace(scale=jnp.ones_like(factor.scale)).solve(jnp.asarray(probe))
-    return factor, jnp.sum(probe * image) > 5 * level * jnp.sum(image * image)
+    return factor, least_eigenvalue(factor) > 5 * level
 
 
 def solve_in_basis(factor: Cholesky, basis: Basis | None, rhs: Array) -> Array:

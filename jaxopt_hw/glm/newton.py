@@ -110,7 +110,7 @@ class SampledNewton:
         metric, size = self._refresh(objective, curvature, state.metric, due, last.size)
         complete = due & (size >= rows)
         exact = complete & (objective.exact_curvature and self.strategy.metric_dtype == value.dtype)
-        step, decrease, trusted = self._model_step(objective, metric, point.x, gradient)
+        step, decrease, trusted, missed = self._model_step(objective, metric, point.x, value, gradient)
 
         allowed = self.tol * value + last.rounding
         close = decrease <= 2 * allowed
@@ -120,7 +120,8 @@ class SampledNewton:
         move, slope = conjugate_move(objective, plane, point.x, newton, state.last_move, decrease, exact)
         trial = self._search(objective, state, move, slope, close)
 
-        certified = trusted & close & plane.feasible & (jnp.maximum(plane.gap, plane.bend / 2) <= allowed)
+        bound = jnp.maximum(plane.gap, plane.bend / 2) + missed
+        certified = trusted & close & plane.feasible & (bound <= allowed)
         # The step has just been taken. An exact one converges quadratically, and others at their last rate.
         rate = decrease / last.decrease
         gap_left = plane.gap * jnp.where(
@@ -206,15 +207,20 @@ class SampledNewton:
         )[1:]
 
     def _model_step(
-        self, objective: GLMObjective, metric: Metric, x: Array, gradient: Array
-    ) -> tuple[Array, Array, Array]:
-        """The minimiser of the metric's model, minus its slope, and whether it can carry a certificate."""
+        self, objective: GLMObjective, metric: Metric, x: Array, value: Array, gradient: Array
+    ) -> tuple[Array, Array, Array, Any]:
+        """The model's minimiser, minus its slope, whether it can carry a certificate, and what it misses."""
         if objective.lasso is None:
             step = -solve_in_basis(metric.operator, self.basis, gradient)
-            return step, jnp.abs(jnp.sum(gradient * step)), metric.trusted
-        step, solved = lasso_step(metric.operator, gradient, objective.lasso, x)
+            return step, jnp.abs(jnp.sum(gradient * step)), metric.trusted, 0
+        step, solved, shortfall = lasso_step(metric.operator, gradient, objective.lasso, x)
         growth = jnp.where(jnp.sign(x + step) == jnp.sign(x), jnp.sign(x) * step, abs(x + step) - abs(x))
-        return step, jnp.abs(jnp.sum(gradient * step + objective.lasso * growth)), solved
+        return (
+            step,
+            jnp.abs(jnp.sum(gradient * step + objective.lasso * growth)),
+            solved,
+            shortfall.given(value),
+        )
 
     def _search(
         self, objective: GLMObjective, state: State, move: Point, slope: Array, close: Array

@@ -177,3 +177,21 @@ def test_the_iteration_limit_warns_at_the_callers_line():
         fit = jh.fit_glm(*load_wdbc(), l2=1, max_iter=2)
     assert (fit.status, fit.nit, fit.success) == (jh.Status.MAX_ITER, 2, False)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("ignore::jaxopt_hw.ConvergenceWarning")
+@pytest.mark.parametrize("batch", [False, True])
+@pytest.mark.parametrize("closeness", [1e-3, 1e-4, 1e-5, 1e-7, 1e-9])
+def test_a_lasso_on_nearly_dependent_columns_is_never_falsely_optimal(closeness, batch):
+    rng = np.random.default_rng(0)
+    first, hidden, noise = np.linalg.qr(rng.normal(size=(300, 3)))[0].T
+    X, y, l1 = np.c_[first, first + closeness * hidden], first + 0.01 * hidden + noise, 1e-4 * closeness
+    # With opposite signs, the L1 term is l1·(2·t/closeness − 1), where t is the fitted share of `hidden`.
+    t = 0.01 - 2e-4
+    best = (1 + (0.01 - t) ** 2) / 2 + l1 * (2 * t / closeness - 1)
+    if batch:
+        fit = jh.fit_glm_batch(X, y, "gaussian", l1=l1, intercept=False, weights=np.ones((8, 300)))
+    else:
+        fit = jh.fit_glm(X, y, "gaussian", l1=l1, intercept=False)
+    assert np.all(fit.success) or closeness < 1e-5
+    assert np.all(~np.array(fit.success) | (fit.fun <= best * (1 + 1e-8)))

@@ -76,7 +76,7 @@ def approach(shared: Shared, chunk: Chunk, start: Array, grams_at_once: int) -> 
             wanted = jnp.where(
                 ((state.active | state.near) & state.metrics.trusted)[:, None], gradient, jnp.nan
             )
-            move, decrease = chunk.each(proximal_step, state.metrics.operator, wanted, state.x)
+            move, decrease, _ = chunk.each(proximal_step, state.metrics.operator, wanted, state.x)
         # In place of a line search, a step may change the margins by 1 in root mean square.
         bend = decrease - chunk.each(lambda own, move: jnp.sum(own.ridge * move**2), move)
         reach = 0 * bend if chunk.pooled.family.quadratic else jnp.sqrt(jnp.maximum(bend, 0) / state.mass)

@@ -13,6 +13,7 @@ from jaxopt_hw.glm.batch.approach import Approach, approach
 from jaxopt_hw.glm.batch.chunk import Chunk, Shared, in_float32, proximal_step, recorded
 from jaxopt_hw.glm.batch.metrics import Metrics, Whitening
 from jaxopt_hw.glm.batch.variation import Variation, is_unpenalised, null_fit
+from jaxopt_hw.glm.lasso import Shortfall
 from jaxopt_hw.glm.metric import solve_in_basis
 from jaxopt_hw.glm.plane import survey_plane
 from jaxopt_hw.objectives.base import Point
@@ -48,17 +49,17 @@ def _certify(shared: Shared, chunk: Chunk, near: Approach) -> Fits:
     """Newton steps under each fit's own metric, until its duality gap is small."""
     metrics, basis, dtype = near.metrics, shared.whitening.basis, shared.objective.ridge.dtype
 
-    def newton(objective: GLMObjective, operator: Any, gradient: Array, x: Array) -> tuple[Array, Array]:
+    def newton(objective: GLMObjective, operator: Any, gradient: Array, x: Array) -> tuple[Any, ...]:
         if objective.lasso is not None:
             return proximal_step(objective, operator, gradient, x)
         step = -solve_in_basis(operator, basis, gradient)
-        return step, abs(jnp.sum(gradient * step))
+        return step, abs(jnp.sum(gradient * step)), Shortfall()
 
     def step(loop: tuple[Array, Array, Array, Fits]) -> tuple[Array, Array, Array, Fits]:
         count, active, last_decrease, last = loop
         point = chunk.lift(last.x)
         gradient = jnp.where(active[:, None], chunk.gradient(point), jnp.nan)
-        move, decrease = chunk.each(newton, metrics.operator, gradient, last.x)
+        move, decrease, shortfall = chunk.each(newton, metrics.operator, gradient, last.x)
         x, fun, certified = chunk.each(
             partial(_judge, shared.tol),
             point,
@@ -66,6 +67,7 @@ def _certify(shared: Shared, chunk: Chunk, near: Approach) -> Fits:
             gradient,
             chunk.lift(move),
             decrease,
+            shortfall,
             metrics.curvature,
         )
         if not chunk.pooled.family.quadratic:
@@ -116,6 +118,7 @@ def _judge(
     gradient: Array,
     step: Point,
     decrease: Array,
+    shortfall: Shortfall,
     metric: Curvature,
 ) -> tuple[Array, Array, Array]:
     """The point after `step`, its value, and whether it is certified."""
@@ -125,7 +128,7 @@ def _judge(
     if objective.lasso is not None:
         # Only the whole step lands on exact zeros.
         value, length = value + jnp.sum(objective.lasso * abs(point.x)), jnp.ones_like(length)
-    gap = jnp.maximum(jnp.maximum(plane.gap, plane.bend), decrease)
+    gap = jnp.maximum(jnp.maximum(plane.gap, plane.bend), decrease) + shortfall.given(value)
     # The last step is not evaluated, so it must be short enough for the quadratic model to hold.
     short = objective.family.quadratic or jnp.max(jnp.where(objective.weights > 0, abs(step.z), 0)) <= 0.03
     certified = (gap <= tol * value + plane.rounding) & plane.feasible & short & (value < np.inf)

@@ -11,7 +11,7 @@ from jax import Array
 from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.glm.batch.metrics import Whitening
 from jaxopt_hw.glm.batch.variation import Variation, vary
-from jaxopt_hw.glm.lasso import lasso_step
+from jaxopt_hw.glm.lasso import Shortfall, lasso_step
 from jaxopt_hw.objectives.base import Point
 from jaxopt_hw.objectives.glm import GLMObjective
 
@@ -67,12 +67,14 @@ class Chunk(NamedTuple):
         return method if self.pooled.design.contrasts is None else jax.vmap(method)
 
 
-def proximal_step(objective: GLMObjective, matrix: Array, gradient: Array, x: Array) -> tuple[Array, Array]:
-    """The step of an L1 fit and minus its slope, which is NaN if the step was not found."""
+def proximal_step(
+    objective: GLMObjective, matrix: Array, gradient: Array, x: Array
+) -> tuple[Array, Array, Shortfall]:
+    """The step of an L1 fit; minus its slope, or NaN if the step was not found; and what it may miss."""
     lasso, slope, start = (part.astype(matrix.dtype) for part in (objective.lasso, gradient, x))
-    step, solved = lasso_step(matrix, slope, lasso, start)
+    step, solved, shortfall = lasso_step(matrix, slope, lasso, start)
     decrease = -jnp.sum(slope * step + lasso * (abs(start + step) - abs(start)))
-    return step.astype(x.dtype), jnp.where(solved, abs(decrease), jnp.nan).astype(x.dtype)
+    return step.astype(x.dtype), jnp.where(solved, abs(decrease), jnp.nan).astype(x.dtype), shortfall
 
 
 def in_float32(tree: Any) -> Any:
