@@ -104,7 +104,7 @@ def _rows(bank: Path, folder: Path, repeats: int) -> Iterator[dict]:
     yield compare(bank, ";", "", repeats)
     yield compare(bank, ";", " + age:marital", repeats)
     yield compare_predictions(bank, bank, ";", repeats)
-    for rows, columns, levels in ((100_000, 40, 8), (5000, 400, 8), (100_000, 4, 100), (1_000_000, 10, 8)):
+    for rows, columns, levels in ((100_000, 40, 8), (5000, 400, 8), (100_000, 4, 100), (500_000, 10, 8)):
         path = write_large(folder / f"{rows}x{columns}_{levels}_levels.csv", rows, columns, levels)
         yield compare(path, repeats=repeats)
     yield compare_predictions(write_large(folder / "training.csv", 2000, columns), path, repeats=repeats)

@@ -38,20 +38,21 @@ def cases(X: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[str, Call, 
 
 def main() -> None:
     rng, fits, predictions = np.random.default_rng(), [], []
-    for rows, columns in ((500, 10), (2000, 30), (200_000, 100)):
+    for rows, columns in ((100, 5), (2000, 30), (200_000, 100)):
         X, size = rng.normal(size=(rows, columns)), f"{rows:,}×{columns}"
         for name, direct, estimator in cases(X, rng):
             base, ours = in_turns(direct, estimator)
             fits.append([name, size, milliseconds(base), milliseconds(ours), f"{ours / base - 1:+.0%}"])
-        models = [
-            kind().fit(X[:500], X[:500, 0] > 0)
-            for kind in (LogisticRegression, linear_model.LogisticRegression)
-        ]
-        ours, theirs = (measure(partial(model.predict_proba, X), 0.3).warm for model in models)
-        predictions.append([size, milliseconds(ours), milliseconds(theirs), f"{theirs / ours:.1f}x"])
+        for form, data in (("array", X), ("data frame", pd.DataFrame(X).add_prefix("x"))):
+            kinds = LogisticRegression, linear_model.LogisticRegression
+            models = [kind().fit(data[:100], X[:100, 0] > 0) for kind in kinds]
+            ours, theirs = (measure(partial(model.predict_proba, data), 0.3).warm for model in models)
+            predictions.append(
+                [form, size, milliseconds(ours), milliseconds(theirs), f"{theirs / ours:.1f}x"]
+            )
     print(describe_machine("scikit-learn"))
     print(table(["fit", "size", "fit_glm, ms", "estimator, ms", "added"], fits), end="\n\n")
-    print(table(["predict_proba", "ours, ms", "scikit-learn, ms", "speed-up"], predictions))
+    print(table(["predict_proba", "size", "ours, ms", "scikit-learn, ms", "speed-up"], predictions))
 
 
 if __name__ == "__main__":

@@ -77,8 +77,8 @@ class _Estimator:
         names = getattr(self, "feature_names_in_", None)
         if names is not None and len(names) < X.shape[1]:
             names = [*names, "Intercept"]
-        penalties = {"l2": strength * (1 - l1_ratio), "l1": strength * l1_ratio}
-        fit = fit_quietly(X, y, **penalties, max_iter=self.max_iter, feature_names=names, **options)
+        l2, l1 = strength * (1 - l1_ratio), strength * l1_ratio
+        fit = fit_quietly(X, y, l2=l2, l1=l1, max_iter=self.max_iter, feature_names=names, **options)
         self.status_ = fit.status
         if not fit.success:
             warnings.warn(f"{fit.status.name}: {fit.message}", ConvergenceWarning, stacklevel=3)
@@ -204,7 +204,8 @@ class LogisticRegression(_Estimator, linear_model.LogisticRegression):
 
     def _penalty(self) -> tuple[float, float]:
         """The strength and the L1 share, from `C` and `penalty` (to 1.9) or `alpha` (from 1.10)."""
-        alpha, C, penalty = (getattr(self, name, "deprecated") for name in ("alpha", "C", "penalty"))
+        given: list[Any] = [getattr(self, name, "deprecated") for name in ("alpha", "C", "penalty")]
+        alpha, C, penalty = given
         if not _is_unset(C) and not _is_unset(alpha) and alpha != 1.0:
             raise ValueError("You must set either 'alpha' or 'C', but not both.")
         if penalty == "elasticnet" and self.l1_ratio is None:

@@ -201,3 +201,10 @@ def test_a_plain_fit_imports_no_heavy_library_but_jax(run_python, write):
     assert not {"pandas", "formulaic", "sklearn", "matplotlib", "scipy.stats", "optax"} & set(
         done.stdout.split()
     )
+
+
+def test_help_imports_neither_jax_nor_numpy(run_python):
+    done = run_python("-X", "importtime", "-m", "jaxopt_hw", "--help")
+    imported = set(done.stderr.split())
+    assert "predict" in done.stdout and "argparse" in imported
+    assert not {"jax", "numpy"} & imported
