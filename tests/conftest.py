@@ -64,7 +64,8 @@ def assert_lowers_for_cuda():
     def check(function, *arguments):
         text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.while" in text and "callback" not in text
-        assert all("HIGHEST" in product for product in re.findall(r"stablehlo\.dot_general.*", text))
+        products = re.findall(r"stablehlo\.dot_general.*", text)
+        assert all("HIGHEST" in product for product in products if "f32>" in product)
 
     return check
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -20,7 +21,13 @@ _MOST_PANELS = 4
 
 def matmul(a: Any, b: Any) -> Array:
     """`a @ b` in full precision. A GPU would otherwise round float32 operands to TF32."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    plain, exact = (partial(jnp.matmul, precision=precision) for precision in ("default", "highest"))
+    if jnp.result_type(a, b) == jnp.float64:
+        return plain(a, b)
+    # A CPU never rounds, and after JAX 0.10 "highest" makes its product with a vector ten times slower.
+    if jax.__version_info__ >= (0, 11) and min(jnp.ndim(a), jnp.ndim(b)) == 1:
+        return lax.platform_dependent(a, b, cpu=plain, default=exact)
+    return exact(a, b)
 
 
 def matvec(matrix: Array, vectors: Array) -> Array:
@@ -47,7 +54,9 @@ def sum_first(matrix: Any) -> Any:
     """`matrix.sum(0)`, as a product: JAX 0.10 reduces a short first axis 30 times slower on a CPU."""
     if not isinstance(matrix, Array):
         return matrix.sum(0)
-    return jnp.tensordot(jnp.ones(len(matrix), matrix.dtype), matrix, 1, precision=lax.Precision.HIGHEST)
+    return matmul(jnp.ones(len(matrix), matrix.dtype), matrix.reshape(len(matrix), -1)).reshape(
+        matrix.shape[1:]
+    )
 
 
 def costly_sum(terms: Array) -> Array:

@@ -60,21 +60,27 @@ def _covariances(
 ) -> tuple[Array, Array, Array]:
     """The inverse of the information plus the ridge, its sandwich (HC0), and the effective parameters."""
     design, basis = objective.design, find_basis(objective) if careful else None
-    to_variables = jnp.eye(len(objective.ridge), dtype=scores.dtype)
-    if basis is not None:
-        to_variables = jnp.kron(to_variables[: design.runs, : design.runs], basis.transform)
-    to_user = jax.vmap(lambda x: design.stacked(*design.coefficients(x)).ravel(), 1, 1)(to_variables)
     factor = cholesky(penalised_gram(objective, information, basis))
-    bread, inverse = factor.solve(to_user.T), factor.solve(to_variables.T)
-    meat = design.outer_gram(scores, transform=None if basis is None else basis.transform)
-    parameters = len(to_variables) - jnp.sum(objective.ridge * to_variables.T * inverse)
+    to_user = jax.vmap(lambda x: design.stacked(*design.coefficients(x)).ravel(), 1, 1)
+    identity = jnp.eye(len(objective.ridge), dtype=scores.dtype)
     if basis is None:
+        inverse = factor.solve(identity)
+        bread, variances = to_user(inverse).T, jnp.diagonal(inverse)
         # The inverse loses as many digits as the largest variance inflation factor has.
-        sound = jnp.diagonal(inverse) / factor.scale**2 < float(jnp.finfo(scores.dtype).eps) ** -0.35
-        blank = jnp.where(sound.all(), 0, jnp.nan).astype(scores.dtype)
-        parameters += blank
-    else:
-        parameters -= design.runs * jnp.count_nonzero(basis.aliased)
-        aliased = jnp.tile(basis.aliased, len(to_user) // design.width)
-        blank = jnp.where(aliased | aliased[:, None], jnp.nan, 0).astype(scores.dtype)
-    return matmul(to_user, bread) + blank, matmul(bread.T, matmul(meat, bread)) + blank, parameters
+        sound = variances / factor.scale**2 < float(jnp.finfo(scores.dtype).eps) ** -0.35
+        parameters = jnp.where(sound.all(), jnp.sum(1 - objective.ridge * variances), jnp.nan)
+        if scores.ndim == 1 and len(scores) < design.width:
+            return to_user(bread), design.outer_gram(scores, transform=bread), parameters
+        return to_user(bread), _sandwich(bread, design.outer_gram(scores)), parameters
+    to_variables = jnp.kron(identity[: design.runs, : design.runs], basis.transform)
+    bread = factor.solve(to_user(to_variables).T)
+    robust = _sandwich(bread, design.outer_gram(scores, transform=basis.transform))
+    shrunk = jnp.sum(objective.ridge * to_variables.T * factor.solve(to_variables.T))
+    aliased = jnp.tile(basis.aliased, len(robust) // design.width)
+    blank = jnp.where(aliased | aliased[:, None], jnp.nan, 0).astype(scores.dtype)
+    parameters = design.runs * jnp.count_nonzero(~basis.aliased) - shrunk
+    return matmul(to_user(to_variables), bread) + blank, robust + blank, parameters
+
+
+def _sandwich(bread: Array, meat: Array) -> Array:
+    return matmul(bread.T, matmul(meat, bread))

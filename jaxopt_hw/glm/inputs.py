@@ -31,19 +31,24 @@ class Names(NamedTuple):
     classes: tuple[Any, ...] | None
 
 
+def column_names(X: Any) -> tuple[str, ...] | None:
+    return tuple(map(str, list(X.columns))) if hasattr(X, "columns") else None
+
+
 def read_matrix(X: Any) -> tuple[Any, tuple[str, ...] | None]:
-    """X as an array, and its column names if it is a data frame that has them."""
-    columns = getattr(X, "columns", None)
-    names = None if columns is None or not all(isinstance(c, str) for c in columns) else tuple(columns)
+    """X as an array, and its column names if it is a data frame."""
+    names = column_names(X)
     if hasattr(X, "toarray"):
         require_memory(2 * 8 * X.shape[0] * X.shape[1], f"A dense copy of X, of shape {X.shape},")
         X = X.toarray()
     elif hasattr(X, "select_dtypes"):
-        # A frame of mixed types would otherwise go through an array of Python objects.
-        for name, dtype in X.dtypes.items():
+        dtypes = X.dtypes.tolist()
+        for name, dtype in zip(names or (), dtypes, strict=True):
             if dtype.kind not in "biuf":
                 raise ValueError(f"Column {name!r} of X has type {dtype}. Encode it as numbers first.")
-        X = X.to_numpy(np.float64, na_value=np.nan) if X.dtypes.nunique() > 1 else X
+        # Mixed or nullable types would otherwise go through an array of Python objects.
+        uniform = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
+        X = X.to_numpy() if uniform else X.to_numpy(np.float64, na_value=np.nan)
     mapped = isinstance(X, np.memmap)
     array = as_real_array("X", X)
     if array.ndim != 2:

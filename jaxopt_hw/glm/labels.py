@@ -9,6 +9,8 @@ from jaxopt_hw.core.validation import require, require_finite
 
 def encode_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The index of each label in the sorted classes, and those classes."""
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked entries. Drop those rows first.")
     labels = np.asarray(y)
     if labels.ndim != 1:
         raise ValueError(f"y must be 1-dimensional, but its shape is {labels.shape}.")
@@ -36,7 +38,8 @@ def encode_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
 def _whole_numbers(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     if classes.dtype.kind == "f" and not (np.isfinite(classes) & (classes == np.round(classes))).all():
         require_finite("y", labels)
-        require("y", labels, labels == np.round(labels), "class labels, not fractions")
+        remedy = "for k events in n trials, give a 1 of weight k and a 0 of weight n - k"
+        require("y", labels, labels == np.round(labels), f"class labels, not fractions ({remedy})")
     return classes
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.core.precision import is_tracing
 from jaxopt_hw.core.validation import as_real_array, require_finite
-from jaxopt_hw.glm.inputs import read_matrix
+from jaxopt_hw.glm.inputs import column_names, read_matrix
 from jaxopt_hw.objectives.families import family_named
 
 
@@ -25,9 +25,11 @@ def predict_mean(
 
     If both X and the model have column names, the columns are matched by name.
     """
-    X, columns = read_matrix(X)
+    columns = column_names(X)
     if feature_names is not None and columns is not None and columns != tuple(feature_names):
-        X = X[:, _positions(feature_names, columns)]
+        labels = list(X.columns)
+        X = X[[labels[place] for place in _positions(feature_names, columns)]]
+    X, _ = read_matrix(X)
     if X.shape[1] != coef.shape[-1]:
         raise ValueError(f"The model has {coef.shape[-1]} columns, but X has {X.shape[1]}.")
     on_device = isinstance(X, jax.Array) or isinstance(coef, jax.Array)
@@ -52,10 +54,10 @@ def predict_mean(
         return xp.moveaxis(family_named(family).mean(xp.moveaxis(z, -2, 0)), 0, -1)
 
 
-def _positions(wanted: Sequence[str], given: Sequence[str]) -> np.ndarray:
+def _positions(wanted: Sequence[str], given: Sequence[str]) -> list[int]:
     places = {name: place for place, name in enumerate(given)}
     if len(places) < len(given) or len(set(wanted)) < len(wanted):
         raise ValueError("Column names repeat, so X must have the columns of the fit, in the same order.")
     if missing := [name for name in wanted if name not in places]:
         raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, missing))}.")
-    return np.array([places[name] for name in wanted], np.intp)
+    return [places[name] for name in wanted]

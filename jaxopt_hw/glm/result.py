@@ -185,10 +185,13 @@ class GLMResult(Result):
     def _explain(self, status: Status) -> str:
         if status == Status.SEPARATED:
             moved = np.atleast_2d(self.direction).any(0)
-            cause = f"along {self._listed(moved)}" if moved.any() else "along the intercept"
+            if not moved.any():
+                return (
+                    "All counts are zero or a class is absent, so no penalty gives the intercept an estimate."
+                )
             firth = "use firth=True, " if self.family == "binomial" else ""
             return (
-                f"The data are separated {cause}, so no finite estimate exists. "
+                f"The data are separated along {self._listed(moved)}, so no finite estimate exists. "
                 f"Add a penalty such as l2=1, {firth}or drop or merge the columns concerned."
             )
         if np.any(self.aliased):

@@ -251,3 +251,14 @@ def test_standard_errors_of_nearly_dependent_columns_keep_their_digits(closeness
     fit = jh.fit_glm(X, X[:, 1] + rng.normal(size=200), "gaussian")
     inverse = np.linalg.inv(np.linalg.qr(X - X.mean(0), "r"))
     np.testing.assert_allclose(fit.stderr, np.linalg.norm(inverse, axis=1) * fit.dispersion**0.5, rtol=1e-8)
+
+
+def test_ridge_covariances_with_more_columns_than_rows():
+    X, y = dataset(40, 60)
+    fit = jh.fit_glm(X, y, l2=3)
+    A, mean = np.c_[np.ones(40), X], fit.predict(X)
+    bread = np.linalg.inv(A.T * (mean * (1 - mean)) @ A + np.diag([0] + [3] * 60))
+    np.testing.assert_allclose(fit.covariance(), bread, rtol=1e-7, atol=1e-10)
+    np.testing.assert_allclose(
+        fit.covariance(True), bread @ A.T * (y - mean) ** 2 @ A @ bread, rtol=1e-7, atol=1e-10
+    )

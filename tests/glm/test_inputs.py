@@ -31,6 +31,8 @@ def changed(array, index, value):
         ({"X": changed(X, (3, 1), np.nan), "firth": True}, "row 3, column 1"),
         ({"X": pd.DataFrame(changed(X, (3, 1), np.nan), columns=list("abcd"))}, r"column 1 \('b'\)"),
         ({"X": pd.DataFrame({"a": ["x"] * 300})}, "Column 'a' of X has type"),
+        ({"X": pd.DataFrame(changed(X, (3, 1), np.nan)).astype("Float64")}, "NaN at row 3, column 1"),
+        ({"y": np.ma.array(Y, mask=np.arange(300) < 5)}, "y has masked entries"),
         ({"X": X[:, 0]}, "2-dimensional"),
         ({"X": X + 0j}, "complex"),
         ({"X": X[:0], "y": Y[:0]}, "no rows"),
@@ -87,6 +89,12 @@ def test_a_memory_mapped_file_is_not_copied(tmp_path):
     np.testing.assert_allclose(fit.coef, jh.fit_glm(big, np.tile(Y, 40)).coef, rtol=1e-8)
     stored = fit._fitted.objective.design.X
     assert stored.device.platform != "cpu" or stored.unsafe_buffer_pointer() == mapped.ctypes.data
+
+
+def test_prediction_matches_numbered_columns_and_ignores_others():
+    frame = pd.DataFrame(X)
+    fit = jh.fit_glm(frame, Y)
+    np.testing.assert_allclose(fit.predict(frame[[3, 1, 0, 2]].assign(id="q")), fit.predict(X), rtol=1e-14)
 
 
 def test_prediction_matches_columns_by_name():
