@@ -128,7 +128,7 @@ class InteriorPoint:
             settled=(point.side != state.point.side).sum() <= 1,
             gap=gap,
             growth=jnp.where(
-                linear_gap < 0, jnp.maximum(largest(y / units.dual), largest(Gx / units.primal)), 0
+                linear_gap < 0, largest(jnp.abs(y / units.dual) + jnp.abs(Gx / units.primal)), 0
             ),
             infeasible=evidence.infeasible,
             found_ray=evidence.found_ray & ~course.seeking,

@@ -51,6 +51,7 @@ class _Refining(NamedTuple):
     effect_square: Array
     error: Array
     rounds: Array
+    imbalance: Array
     again: Array
 
 
@@ -123,15 +124,17 @@ class Factored:
             both, left = choose(
                 gain > 0.01, (last.both + length * change, last.left - length * effect), last[:2]
             )
-            error = unit * largest(left)
+            first, second = (
+                largest(part) + jnp.finfo(part.dtype).tiny for part in jnp.split(left, [columns])
+            )
+            error = unit * jnp.maximum(first, second)
             again = (error > target) & (gain > 0.2) & (last.rounds < _MOST_REFINEMENTS)
-            return _Refining(both, left, change, effect, square, error, last.rounds + 1, again)
+            return _Refining(
+                both, left, change, effect, square, error, last.rounds + 1, first / second, again
+            )
 
         both, left = jnp.concatenate([dx, dy]), (jnp.concatenate([f, g]) - product(dx, dy)) * weights
-        error, none = unit * largest(left), jnp.zeros_like(both)
-        start = _Refining(both, left, none, none, jnp.ones_like(error), error, jnp.int32(0), error > target)
+        error, none, one = unit * largest(left), jnp.zeros_like(both), jnp.ones_like(unit)
+        start = _Refining(both, left, none, none, one, error, jnp.int32(0), one, error > target)
         end = lax.while_loop(lambda now: now.again, improve, start)
-        first, second = (
-            largest(part) + jnp.finfo(part.dtype).tiny for part in jnp.split(end.left, [columns])
-        )
-        return Refined(end.both[:columns], end.both[columns:], end.error, end.rounds, first / second)
+        return Refined(end.both[:columns], end.both[columns:], end.error, end.rounds, end.imbalance)

@@ -1,9 +1,11 @@
 """Three norm problems (Boyd and Vandenberghe, exercise 4.11 a, b and d) as linear programs."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.core.precision import Precision, working_precision
@@ -28,7 +30,7 @@ def chebyshev_fit(A: Any, b: Any, *, tol: float | None = None, max_iter: int | N
         ]
         cost = np.r_[np.zeros(A.shape[1]), 1]
         answer = _solve(precision, cost, blocks, -np.inf, np.inf, tol, max_iter)
-        return _result(precision, A, b, answer, answer.x[:-1], answer.shared["fun"])
+        return _result(precision, A, b, answer, answer.x[:-1], answer.shared["fun"], np.inf)
 
 
 def l1_fit(A: Any, b: Any, *, tol: float | None = None, max_iter: int | None = None) -> NormResult:
@@ -42,7 +44,7 @@ def l1_fit(A: Any, b: Any, *, tol: float | None = None, max_iter: int | None = N
     with working_precision(A, b) as precision:
         _, A, b = _checked(precision, A, b, copies=1)
         answer = _solve(precision, -b, [inputs.Rows(A.T, 0.0, 0.0)], -1.0, 1.0, tol, max_iter)
-        return _result(precision, A, b, answer, answer.y, -answer.shared["fun"])
+        return _result(precision, A, b, answer, answer.y, -answer.shared["fun"], 1)
 
 
 def min_l1_norm(
@@ -60,9 +62,8 @@ def min_l1_norm(
         block = inputs.Rows(xp.hstack([A, -A]), b - radius, b + radius)
         answer = _solve(precision, np.ones(2 * columns), [block], 0.0, np.inf, tol, max_iter)
         x, farkas = answer.x[:columns] - answer.x[columns:], answer.shared["farkas"]
-        return _result(
-            precision, A, b, answer, x, answer.shared["fun"], None if farkas is None else farkas[:rows]
-        )
+        result = _result(precision, A, b, answer, x, answer.shared["fun"])
+        return result if farkas is None else replace(result, farkas=farkas[:rows])
 
 
 def _checked(precision: Precision, A: Any, b: Any, copies: int) -> tuple[Any, Any, Any]:
@@ -86,10 +87,15 @@ def _solve(
 
 
 def _result(
-    precision: Precision, A: Any, b: Any, answer: Answer, x: Any, fun: Any, farkas: Any = None
+    precision: Precision, A: Any, b: Any, answer: Answer, x: Any, fun: Any, order: float | None = None
 ) -> NormResult:
+    """With the `order` of a norm, the value is that of this residual, and `fun` gives its derivatives."""
     residual = (A @ x if precision.host else matmul(A, x)) - b
+    if order is not None and precision.host:
+        fun = np.linalg.norm(residual, order)
+    elif order is not None:
+        fun = jnp.linalg.norm(lax.stop_gradient(residual), order) + (fun - lax.stop_gradient(fun))
     verdict = {name: answer.shared[name] for name in ("status", "nit", "history")}
-    result = NormResult(x=x, fun=fun, residual=residual, farkas=farkas, **verdict)
+    result = NormResult(x=x, fun=fun, residual=residual, **verdict)
     warn_unless_optimal(result)
     return result

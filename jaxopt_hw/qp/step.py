@@ -94,7 +94,7 @@ class _Direction(NamedTuple):
 
     def reach(self, changes: Array) -> Array:
         """The step length at which κ, τ or an entry with these `changes` reaches zero, or 2 at most."""
-        fastest = jnp.minimum(changes.min(), jnp.minimum(self.dkappa, self.dtau))
+        fastest = jnp.minimum(jnp.minimum(*changes).min(), jnp.minimum(self.dkappa, self.dtau))
         return 1 / jnp.maximum(-fastest, 0.5)
 
 

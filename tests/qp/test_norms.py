@@ -63,6 +63,18 @@ def test_the_l1_fit_holds_no_rows_by_rows_array():
     assert 3000 <= max(sizes) < 20_000
 
 
-def test_a_median_moves_with_its_middle_point():
-    slopes = jax.grad(lambda b: jh.l1_fit(jnp.ones((5, 1)), b).x[0])(jnp.array([9.0, 1, 4, -2, 7]))
-    np.testing.assert_allclose(slopes, [0, 0, 1, 0, 0], atol=1e-5)
+def test_an_unfinished_fit_reports_the_norm_of_its_own_residual():
+    A, b = data(0, 32, 12)
+    with pytest.warns(jh.ConvergenceWarning, match="MAX_ITER"):
+        fit = jh.l1_fit(A, b, max_iter=2)
+    assert fit.fun == pytest.approx(abs(A @ fit.x - b).sum())
+
+
+def test_a_median_moves_with_its_middle_point_and_the_norm_with_the_others():
+    def outputs(b):
+        fit = jh.l1_fit(jnp.ones((5, 1)), b)
+        return jnp.r_[fit.x, fit.fun], fit.fun
+
+    slopes, norm = jax.jit(jax.jacobian(outputs, has_aux=True))(jnp.array([9.0, 1, 4, -2, 7]))
+    np.testing.assert_allclose(slopes, [[0, 0, 1, 0, 0], [1, -1, 0, -1, 1]], atol=1e-5)
+    assert norm == pytest.approx(17, rel=1e-6)

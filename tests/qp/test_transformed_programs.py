@@ -72,7 +72,7 @@ def test_float32_is_right_or_says_that_it_stalled(form):
     # Rounding the data can make a degenerate problem slightly infeasible or unbounded, but no more.
     result = jax.vmap(lambda problem: jh.solve_qp(**problem))(stacked(problems))
     solved, values = np.asarray(result.success), np.array([value for _, value in pairs])
-    assert result.fun.dtype == np.float32 and solved.mean() >= 0.9
+    assert result.fun.dtype == np.float32 and solved.mean() >= 0.95
     assert set(result.status.tolist()) <= {Status.OPTIMAL, Status.STALLED}
     np.testing.assert_allclose(result.fun[solved], values[solved], rtol=1e-3, atol=1e-3)
 
