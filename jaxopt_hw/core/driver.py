@@ -107,8 +107,8 @@ def run(
 def load(solver: Solver, problem: Any, start: Any, host: bool) -> tuple["Loop", list[Any]]:
     """The compiled loop for concrete input, and the leaves of the three arguments as its `run` takes them."""
     leaves, structure = jax.tree.flatten((solver, problem, start))
-    mesh = jax.sharding.get_abstract_mesh()
-    slot = _slot_for(structure, host, jax.enable_x64.value, mesh.empty, *map(_kind_of, leaves))
+    settings = jax.enable_x64.value, jax.sharding.get_abstract_mesh().empty, jax.config.jax_disable_jit
+    slot = _slot_for(structure, host, *settings, *map(_kind_of, leaves))
     if not slot:
         slot.append(_build_loop(structure, leaves, host, getattr(solver, "label", type(solver).__name__)))
     if slot[0].immediate:
@@ -153,7 +153,8 @@ def _build_loop(structure: Any, leaves: list[Any], host: bool, label: str) -> "L
     shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in map(jax.typeof, leaves)]
     layout = jax.jit(begin).eval_shape(shapes)
     is_small = sum(part.size for part in jax.tree.leaves(layout)) <= _SMALL_STATE
-    if is_small and all(map(_is_on_one_cpu, leaves)) and jax.default_backend() == "cpu":
+    on_cpu = all(map(_is_on_one_cpu, leaves)) and jax.default_backend() == "cpu"
+    if is_small and on_cpu and not jax.config.jax_disable_jit:
         return _PackedLoop(begin, resume, layout, host, label, shapes)
     return Loop(begin, resume, layout, host, label)
 
@@ -191,7 +192,9 @@ class Loop:
         seconds = self._step_seconds or guess or _CHUNK_SECONDS
         steps = min(int(_CHUNK_SECONDS / seconds) or 1, _CHUNK_HISTORY - 1, most)
         began = time.perf_counter()
-        log, saved, solution = self._launch(leaves, saved, steps)
+        # NaN pads the history and rejects trial steps, so it is no sign of a fault.
+        with jax.debug_nans(False):
+            log, saved, solution = self._launch(leaves, saved, steps)
         taken, width = int(log[1]), len(self._metric_names)
         if taken:
             self._step_seconds = (time.perf_counter() - began) / taken

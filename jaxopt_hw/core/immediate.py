@@ -31,10 +31,7 @@ def immediate_count(count: int) -> jax.Array:
 
 def can_run_immediately(jaxpr: Any) -> bool:
     """Whether the program is small, and has no tie to the default client's devices or to Python."""
-    plain = (
-        jax.sharding.get_abstract_mesh().empty and jax.process_count() == 1 and not jax.config.jax_disable_jit
-    )
-    return plain and _is_self_contained(jaxpr)
+    return jax.sharding.get_abstract_mesh().empty and jax.process_count() == 1 and _is_self_contained(jaxpr)
 
 
 def _is_self_contained(jaxpr: Any) -> bool:

@@ -49,6 +49,15 @@ def test_separated_data_get_no_interval(data):
     with pytest.warns(jh.ConvergenceWarning):
         boot = jh.bootstrap_glm(data[0], data[0][:, 0] > np.median(data[0][:, 0]), n_resamples=8)
     assert boot.failures == {"SEPARATED": 8} and np.isnan(boot.conf_int()).all()
+    assert "the fit to the data is not optimal" in boot.message
+
+
+@pytest.mark.parametrize(
+    "make_seed", [np.int64, np.random.default_rng, np.random.RandomState, jax.random.key, jax.random.PRNGKey]
+)
+def test_every_kind_of_seed_fixes_the_resamples(make_seed):
+    first, again, other = (Resamples(3, 50, None, make_seed(seed))[:] for seed in (1, 1, 2))
+    assert (first == again).all() and (first != other).any()
 
 
 def test_threads_may_bootstrap_at_once_and_a_seed_fixes_the_answer():
@@ -71,8 +80,10 @@ def test_resamples_are_unbiased_and_do_not_depend_on_the_chunks(weights):
 
 
 def test_bad_input_is_named(data):
-    with pytest.raises(ValueError, match="n_resamples must be at least 2"):
+    with pytest.raises(ValueError, match="n_resamples must be a whole number of at least 2"):
         jh.bootstrap_glm(*data, n_resamples=1)
+    with pytest.raises(ValueError, match="seed must be"):
+        jh.bootstrap_glm(*data, seed=-1)
     with pytest.raises(jh.ProblemTooLargeError):
         jh.bootstrap_glm(*data, n_resamples=10**11)
     with pytest.raises(ValueError, match="use fit_glm_batch"):

@@ -143,7 +143,7 @@ def spoiled(value):
         ({"offset": spoiled(np.nan)}, "offset of fit 2 must be finite, but it is NaN at row 7"),
         ({"y": spoiled(-1), "family": "poisson"}, "y of fit 2 must be non-negative"),
         ({"l1": [1, np.inf]}, "l1 of fit 1 must be finite"),
-        ({"l2": [1, 2], "chunk_size": 0}, "chunk_size must be at least 1"),
+        ({"l2": [1, 2], "chunk_size": 0}, "chunk_size must be a whole number of at least 1"),
         ({"l2": np.arange(8), "X": spoiled(np.nan)[[0, 1, 1, 2]].T}, "X must be finite.*row 7, column 3"),
         ({"l2": np.broadcast_to(1.0, 10**10)}, "GB of memory"),
     ],

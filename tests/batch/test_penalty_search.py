@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import model_selection
 from sklearn.linear_model import ElasticNet, LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -94,7 +95,8 @@ def test_folds_may_be_labels_and_the_ridge_grid_follows_the_units_of_x(data):
         ({"n_penalties": 1}, "at least 2"),
         ({"X": np.ones((120, 4))}, "No column of X bears on y"),
         ({"X": np.full((120, 4), np.nan)}, "X must be finite"),
-        ({"folds": 1}, "folds must be from 2"),
+        ({"folds": 1}, "folds must be a whole number of at least 2"),
+        ({"folds": 121}, "folds must be from 2 to the number of rows"),
         ({"folds": np.zeros(120)}, "one label only"),
         ({"folds": np.arange(7)}, "a label for each of the 120 rows"),
         ({"y": np.arange(120) == 0}, "Class True lies in one fold only"),
@@ -103,3 +105,12 @@ def test_folds_may_be_labels_and_the_ridge_grid_follows_the_units_of_x(data):
 def test_bad_input_is_named(data, inputs, message):
     with pytest.raises(ValueError, match=message):
         jh.cross_validate_glm(**{"X": data[0], "y": data[1]} | inputs)
+
+
+def test_a_splitter_gives_the_folds(data):
+    splitter = model_selection.StratifiedKFold(5, shuffle=True, random_state=0)
+    folds = jh.cross_validate_glm(*data, l2=[1, 2], folds=splitter).folds
+    assert all((folds[test] == fold).all() for fold, (_, test) in enumerate(splitter.split(*data)))
+    for overlapping in (model_selection.ShuffleSplit(random_state=0), model_selection.TimeSeriesSplit()):
+        with pytest.raises(ValueError, match="hold each row out once"):
+            jh.cross_validate_glm(*data, l2=[1, 2], folds=overlapping)

@@ -175,3 +175,11 @@ def test_functions_that_are_tied_to_a_device_or_a_key():
     ]:
         for _ in range(2):
             np.testing.assert_allclose(jh.minimize(fun, np.zeros(3)).x, answer, rtol=1e-6)
+
+
+@pytest.mark.parametrize("debugging", [jax.disable_jit, jax.debug_nans])
+def test_the_debugging_modes_of_jax(debugging):
+    with debugging(True):
+        np.testing.assert_allclose(
+            jh.minimize(distance, np.zeros(3), (2.0,), "gd", gtol=1e-9, step_size=0.5).x, 2
+        )

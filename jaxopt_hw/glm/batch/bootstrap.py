@@ -1,6 +1,5 @@
 """`bootstrap_glm`: intervals from fits to resampled rows."""
 
-import operator
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from jaxopt_hw.glm.inputs import read_inputs
 from jaxopt_hw.glm.result import GLMResult
 from jaxopt_hw.glm.summary import coefficient_table, interval_heads
 from jaxopt_hw.objectives.families import family_named
+from jaxopt_hw.solvers.methods import count
 
 _SHARE_DRAWN = 1 - 1 / np.e
 
@@ -63,6 +63,8 @@ class BootstrapResult:
 
     @property
     def message(self) -> str:
+        if not self.fit.success:
+            return f"There are no intervals, since the fit to the data is not optimal. {self.fit.message}"
         if not self.n_failed:
             return f"All {len(self.replicates):,} replicates have an estimate."
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.failures.items())
@@ -130,7 +132,7 @@ def bootstrap_glm(
     offset: Any = None,
     *,
     n_resamples: int = 1000,
-    seed: int | None = 0,
+    seed: Any = 0,
     tol: float | None = None,
     max_iter: int | None = None,
     feature_names: Sequence[str] | None = None,
@@ -147,15 +149,14 @@ def bootstrap_glm(
     'All 1,000 replicates have an estimate.'
     """
     require_concrete("bootstrap_glm")
-    if operator.index(n_resamples) < 2:
-        raise ValueError(f"n_resamples must be at least 2, but it is {n_resamples}.")
+    n_resamples = count("n_resamples", n_resamples, 1000, least=2)
     model = family_named(family)
     data, names = read_inputs(X, y, model, l2, l1, weights, offset, feature_names)
     require_result_room(n_resamples, data.X.shape[1])
-    settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "feature_names": names.features}
-    fit = fit_glm(data.X, y, family, l2, l1, intercept, weights, offset, **settings)
     given = None if data.weights is None else np.asarray(data.weights, float)
     resamples = Resamples(n_resamples, len(data.X), given, seed)
+    settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "feature_names": names.features}
+    fit = fit_glm(data.X, y, family, l2, l1, intercept, weights, offset, **settings)
     batch = Batch(model, data, names, Variation(weights=resamples), n_resamples, _SHARE_DRAWN)
     with (
         batch_solver(batch, intercept, tol, max_iter) as (solver, precision),
@@ -164,6 +165,6 @@ def bootstrap_glm(
         fits = solver.solve(batch.variation, add_progress)
         replicates = batch_result(batch, solver.pooled.objective, fits, precision)
     result = BootstrapResult(fit=fit, replicates=replicates, _resamples=resamples)
-    if result.n_failed:
+    if result.n_failed and fit.success:
         warnings.warn(result.message, ConvergenceWarning, stacklevel=user_stack_level())
     return result

@@ -150,7 +150,7 @@ def cross_validate_glm(
     *,
     folds: Any = 5,
     n_penalties: int = 30,
-    seed: int | None = 0,
+    seed: Any = 0,
     tol: float | None = None,
     max_iter: int | None = None,
     feature_names: Sequence[str] | None = None,
@@ -158,8 +158,9 @@ def cross_validate_glm(
     """Score each penalty by the deviance of held-out rows, and fit all rows at each.
 
     The arguments are those of `glm_path`, except that `l2` gets the grid if both penalties are left out.
-    `folds` is their number, or a fold label for each row. Given a number, the rows are shuffled by `seed` and
-    each class is spread evenly. A penalty has the same value in every fold, as scikit-learn's C has.
+    `folds` is their number, a fold label for each row, or a scikit-learn splitter. Given a number, the rows
+    are shuffled by `seed` and each class is spread evenly. A penalty has the same value in every fold, as
+    scikit-learn's C has.
 
     A penalty at which some fit is not optimal has no score, is never chosen, and is warned of.
 

@@ -1,20 +1,23 @@
 """Which rows each fold of a cross-validation holds out."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
+from jaxopt_hw.glm.batch.resamples import read_seed
 from jaxopt_hw.glm.inputs import Data, Names
 from jaxopt_hw.glm.labels import encode_classes
+from jaxopt_hw.solvers.methods import count as whole_number
 
 
-def assign_folds(folds: Any, data: Data, names: Names, weights: np.ndarray, seed: int | None) -> np.ndarray:
-    """The fold of each row, from 0. `folds` is their number, or a label for each row."""
+def assign_folds(folds: Any, data: Data, names: Names, weights: np.ndarray, seed: Any) -> np.ndarray:
+    """The fold of each row, from 0. `folds` is their number, a label for each row, or a splitter."""
     y = np.asarray(data.y)
     classes = np.zeros(len(weights), int) if names.classes is None else y.argmax(0) if y.ndim == 2 else y > 0
-    if np.ndim(folds) == 0:
-        assigned = _deal(operator.index(folds), classes, weights > 0, seed)
+    if hasattr(folds, "get_n_splits"):
+        assigned = _from_labels(_labels_of_splits(folds.split(data.X, classes), len(weights)), weights)
+    elif np.ndim(folds) == 0:
+        assigned = _deal(whole_number("folds", folds, 5, least=2), classes, weights > 0, seed)
     else:
         assigned = _from_labels(folds, weights)
     for code, label in enumerate(names.classes or ()):
@@ -25,15 +28,29 @@ def assign_folds(folds: Any, data: Data, names: Names, weights: np.ndarray, seed
     return assigned
 
 
-def _deal(count: int, classes: np.ndarray, counted: np.ndarray, seed: int | None) -> np.ndarray:
+def _deal(count: int, classes: np.ndarray, counted: np.ndarray, seed: Any) -> np.ndarray:
     """Shuffle the rows and deal them out class by class, so that each fold gets its share of each."""
-    if not 2 <= count <= counted.sum():
+    if count > counted.sum():
         raise ValueError(f"folds must be from 2 to the number of rows, {counted.sum()}, but it is {count}.")
-    shuffled = np.random.default_rng(seed).permutation(len(classes))
+    shuffled = np.random.default_rng(read_seed(seed)).permutation(len(classes))
     order = shuffled[np.lexsort([classes[shuffled], ~counted[shuffled]])]
     assigned = np.empty(len(order), int)
     assigned[order] = np.arange(len(order)) % count
     return assigned
+
+
+def _labels_of_splits(splits: Any, rows: int) -> np.ndarray:
+    labels = np.full(rows, -1)
+    for fold, (train, test) in enumerate(splits):
+        if (labels[test] >= 0).any() or len(train) + len(test) != rows:
+            break
+        labels[test] = fold
+    else:
+        if labels.min() >= 0:
+            return labels
+    raise ValueError(
+        "The splitter in folds must hold each row out once and train on the rest, as KFold does."
+    )
 
 
 def _from_labels(labels: Any, weights: np.ndarray) -> np.ndarray:

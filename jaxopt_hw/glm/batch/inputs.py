@@ -48,9 +48,9 @@ def read_batch(
     given["y"] = y = _as_labels(y)
     axes = {"y": 1, "weights": 1, "offset": 1 + isinstance(family, Multinomial), "l2": 0, "l1": 0}
     varied = {name: value for name, value in given.items() if getattr(value, "ndim", 0) == axes[name] + 1}
-    fits = _count_fits(varied)
     X, columns = read_matrix(X)
     _require_shapes(varied, len(X))
+    fits = _count_fits(varied)
     require_result_room(fits, X.shape[1])
     first = given | {name: value[0] for name, value in varied.items()}
     first |= {"feature_names": columns if feature_names is None else feature_names, "n_classes": n_classes}
@@ -90,6 +90,8 @@ def _as_labels(y: Any) -> Any:
     """`y` as an array if it has two axes. One response stays as it is, for `read_inputs` to judge."""
     if isinstance(y, list | tuple) and len(y) and isinstance(y[0], jax.Array):
         return jnp.asarray(y)
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked entries. Drop or fill them first.")
     return np.asarray(y) if np.ndim(y) == 2 and not isinstance(y, jax.Array) else y
 
 

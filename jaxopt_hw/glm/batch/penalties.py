@@ -1,7 +1,6 @@
 """The penalties of a path: those that the user lists, or a grid that suits the data."""
 
 import dataclasses
-import operator
 from typing import Any
 
 import jax
@@ -18,6 +17,7 @@ from jaxopt_hw.glm.inputs import Data, Names, require_finite_matrix
 from jaxopt_hw.glm.solve import DEFAULT_MAX_ITER, solve_tuned
 from jaxopt_hw.objectives.families import Family
 from jaxopt_hw.objectives.glm import GLMObjective
+from jaxopt_hw.solvers.methods import count as whole_number
 
 
 def penalty_batch(
@@ -26,8 +26,7 @@ def penalty_batch(
     """One fit for each penalty. `given` holds `l2` and `l1`; `default` names the one to search by default."""
     automatic, values = _read_penalties(given, default)
     if automatic is not None:
-        if operator.index(count) < 2:
-            raise ValueError(f"n_penalties must be at least 2, but it is {count}.")
+        count = whole_number("n_penalties", count, 50, least=2)
         require_result_room(count, data.X.shape[1])
         values[automatic] = np.geomspace(*_range(automatic, data, names, family, bool(intercept)), count)
     lengths = {len(value) for value in values.values() if value.ndim}

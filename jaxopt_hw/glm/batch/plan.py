@@ -1,7 +1,6 @@
 """What a batch does once: it fits the pooled problem, whitens the rows by it, and sizes the chunks."""
 
 import math
-import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from jaxopt_hw.glm.batch.variation import Variation, own_problem
 from jaxopt_hw.glm.ingest import Problem
 from jaxopt_hw.glm.solve import DEFAULT_MAX_ITER, default_tolerance, solve_tuned
 from jaxopt_hw.objectives.glm import GLMObjective
+from jaxopt_hw.solvers.methods import count
 
 # Margins in a chunk: few enough for a CPU's cache, but enough fits to make a pass over X worth its traffic.
 _CACHED_MARGINS, _MOST_CPU_MARGINS, _FITS_PER_PASS = 1 << 18, 1 << 22, 24
@@ -40,8 +40,7 @@ class Plan(NamedTuple):
 
 def choose_chunk_size(objective: GLMObjective, fits: int, wanted: int | None) -> int:
     """The fits that move together. Chunks are of equal size, so that they share a compiled program."""
-    if wanted is not None and operator.index(wanted) < 1:
-        raise ValueError(f"chunk_size must be at least 1, but it is {wanted}.")
+    wanted = count("chunk_size", wanted, 0, least=1)
     per_fit = objective.y.size + len(objective.ridge) ** 2
     most = _GPU_MARGINS // per_fit
     if platform_of(objective.design.X) == "cpu":

@@ -1,8 +1,22 @@
 """The bootstrap's weights, drawn on demand so that they are never held whole."""
 
+from typing import Any
+
+import jax
 import numpy as np
 
 _BLOCK_ENTRIES = 1 << 16
+
+
+def read_seed(seed: Any) -> Any:
+    """Entropy for NumPy, from a number, a NumPy generator, a JAX key, or `None` to draw afresh."""
+    if isinstance(seed, np.random.Generator | np.random.RandomState):
+        return int.from_bytes(seed.bytes(16))
+    if isinstance(seed, jax.Array) and (seed.ndim or not jax.numpy.issubdtype(seed.dtype, np.number)):
+        return jax.random.key_data(seed).ravel().tolist()
+    if not (seed is None or (hasattr(seed, "__index__") and np.ndim(seed) == 0 and seed >= 0)):
+        raise ValueError(f"seed must be a whole number from 0 up, a generator, a key or None, not {seed!r}.")
+    return np.random.SeedSequence(None if seed is None else int(seed)).entropy
 
 
 class Resamples:
@@ -12,10 +26,10 @@ class Resamples:
     rows are drawn, and keep their weight.
     """
 
-    def __init__(self, replicates: int, rows: int, weights: np.ndarray | None, seed: int | None) -> None:
+    def __init__(self, replicates: int, rows: int, weights: np.ndarray | None, seed: Any) -> None:
         self.replicates, self.rows, self.weights = replicates, rows, weights
         self.are_counts = weights is not None and (weights % 1 == 0).all() and weights.sum() < 2**53
-        self._entropy = np.random.SeedSequence(seed).entropy
+        self._entropy = read_seed(seed)
         # A power of two, so that chunks seldom cut a block.
         self._block = 1 << max(_BLOCK_ENTRIES // rows, 1).bit_length() - 1
 

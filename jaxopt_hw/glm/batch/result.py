@@ -46,6 +46,10 @@ class GLMBatchResult(GLMResult):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> GLMResult:
+        if not isinstance(index, jax.Array | np.integer | int) or np.ndim(index):
+            raise TypeError(
+                "A batch is indexed by one number. For several fits, index a field: batch.coef[2:4]."
+            )
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"There is no fit {index} in a batch of {len(self)}.")
         index %= len(self)

@@ -22,7 +22,8 @@ from jaxopt_hw.glm.wide import wide_route
 from jaxopt_hw.objectives.base import Point
 
 # Not `jit_quickly`: its code generator leaves the loops over a chunk's margins scalar.
-_settle = jax.jit(settle, static_argnames="grams_at_once")
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+_settle = jax.jit(settle, static_argnames="grams_at_once", compiler_options=_OPTIONS)
 
 
 @dataclasses.dataclass
