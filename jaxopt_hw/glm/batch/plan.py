@@ -56,7 +56,8 @@ def make_plan(
     objective, variation = pooled.objective, batch.variation
     design, dtype, unknowns = objective.design, objective.ridge.dtype, len(objective.ridge)
     _require_room(objective, chunk_size)
-    pooled = own_problem(pooled, Variation())
+    if variation.y is not None:
+        pooled = own_problem(pooled, Variation())
     x, basis, solved = pooled.start.x, None, False
     if not variation.moves_response:
         outcome, basis = solve_tuned(pooled, None, DEFAULT_MAX_ITER, check_matrix)

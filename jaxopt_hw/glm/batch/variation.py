@@ -80,7 +80,12 @@ def own_problem(pooled: Problem, own: Variation) -> Problem:
     """One fit as the single-fit solver takes it, starting from an intercept alone."""
     objective = vary(pooled.objective, own)
     x, may_separate = null_fit(dataclasses.replace(objective, design=without_matrix(objective.design)))
-    return pooled._replace(objective=objective, start=Point(x, None), may_separate=may_separate)
+    start = Point(x, None)
+    if isinstance(pooled.start.x, np.ndarray) and objective.design.contrasts is None:
+        # In the form that `fit_glm` gives them, so that the two share their compiled programs.
+        x, may_separate = np.array(x), np.bool_(may_separate)
+        start = Point(x, x[0])
+    return pooled._replace(objective=objective, start=start, may_separate=may_separate)
 
 
 def without_matrix(design: Design) -> Design:
