@@ -1,9 +1,11 @@
 """Refusal of problems that do not fit in memory."""
 
 import gc
+from pathlib import Path
 from typing import Any
 
 _ALWAYS_FITS = 1 << 27
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class ProblemTooLargeError(ValueError, MemoryError):
@@ -23,6 +25,9 @@ def require_memory(size: float, purpose: str, device: Any = None) -> None:
         import psutil
 
         free, place = psutil.virtual_memory().available, "on this machine"
+        # psutil sees the host, and not a container's limit.
+        if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+            free = min(free, int(limit) - psutil.Process().memory_info().rss)
     if size > free:
         raise ProblemTooLargeError(
             f"{purpose} needs about {size / 1e9:,.1f} GB of memory, "

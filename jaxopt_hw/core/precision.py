@@ -7,7 +7,6 @@ transformation, where it would break `grad` and `vmap`.
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,14 +16,15 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 from numpy.typing import DTypeLike
 
+from jaxopt_hw.core.threads import in_threads
+
 T = TypeVar("T")
 
 _ALIGNMENT = 64
 _SMALL_BYTES = 1 << 16
 
 # A new thread is under no transformation, even if this module is first imported inside a `jit`.
-with ThreadPoolExecutor(1) as _pool:
-    _UNTRANSFORMED = _pool.submit(get_opaque_trace_state).result()
+[_UNTRANSFORMED] = in_threads(get_opaque_trace_state)
 
 
 def is_tracing() -> bool:

@@ -1,15 +1,32 @@
-"""Keeps BLAS threads from competing with XLA's."""
+"""Work in new threads, and a limit that keeps BLAS threads from competing with XLA's."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
 _limit = ExitStack()
 _holders = 0
+
+
+def in_threads(*jobs: Callable[[], Any]) -> list[Any]:
+    """Each job's result, from a thread of its own. A pool would refuse once the main thread has ended."""
+    futures: list[Future] = [Future() for _ in jobs]
+
+    def work(job: Callable[[], Any], future: Future) -> None:
+        try:
+            future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
+
+    for pair in zip(jobs, futures, strict=True):
+        threading.Thread(target=work, args=pair).start()
+    return [future.result() for future in futures]
 
 
 @cache

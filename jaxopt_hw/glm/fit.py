@@ -149,7 +149,8 @@ def check_settings(
         raise ValueError("An L1 penalty and firth=True need method='auto'.")
     if firth and not isinstance(family, Binomial):
         raise ValueError(f"firth=True is for the binomial family, not for {family.name!r}.")
-    if firth and (data.l1 is not None or (isinstance(data.l2, np.ndarray) and data.l2 != 0)):
+    known = isinstance(data.l2, np.ndarray) or not is_tracing()
+    if firth and (data.l1 is not None or (known and data.l2 != 0)):
         raise ValueError("firth=True is a penalty of its own, so l1 and l2 must be 0.")
     if tol is not None and not 0 < tol < 1:
         raise ValueError(f"tol must be between 0 and 1, but it is {tol}.")
@@ -222,6 +223,7 @@ def _result(
         has_intercept=design.intercept,
         feature_names=names.features,
         _classes=names.classes,
+        _columns=names.columns,
     )
     return result.with_data(Fitted(objective, x))
 

@@ -3,8 +3,8 @@
 import dataclasses
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxopt_hw.core.memory import require_memory
 from jaxopt_hw.core.precision import Precision, aligned_zeros, is_aligned, is_tracing, platform_of
+from jaxopt_hw.core.threads import in_threads
 from jaxopt_hw.glm.inputs import Data, Names, is_valid, require_valid
 from jaxopt_hw.objectives.base import Point
 from jaxopt_hw.objectives.design import Design
@@ -22,6 +24,7 @@ from jaxopt_hw.objectives.glm import GLMObjective
 _SURVEY_ROWS = 63
 _BUCKETS_PER_DOUBLING = 6
 _COPY_BYTES = 1 << 19
+_CENTRED_COPY = "A column of X is far from zero, and a centred copy"
 
 
 class Problem(NamedTuple):
@@ -47,6 +50,9 @@ def build_problem(data: Data, family: Family, intercept: bool, names: Names, pre
     design = problem.objective.design
     X, shift = X.astype(precision.dtype), design.shift
     if intercept and (is_tracing() or far):
+        if not is_tracing():
+            shard = X.addressable_shards[0]
+            require_memory(shard.data.nbytes, _CENTRED_COPY, shard.device)
         X, shift = X - shift, jnp.zeros_like(shift)
     return _with_design(problem, X=X, shift=shift, threaded=not whole and _may_thread(X))
 
@@ -81,6 +87,8 @@ def _from_host(data: Data, family: Family, intercept: bool, names: Names) -> Pro
             size, stored, shift = len(X), np.asarray(X), design.shift
         else:
             size = padded_rows(len(X))
+            if is_shareable(X):
+                require_memory(8 * size * X.shape[1], _CENTRED_COPY)
             stored, shift = _centred_copy(X, design.centre, size), np.zeros_like(design.shift)
 
     def padded(values: np.ndarray, fill: Any = 0) -> Any:
@@ -208,8 +216,7 @@ def _centred_copy(X: np.ndarray, centre: np.ndarray, size: int) -> np.ndarray:
         copy(0, len(X))
     else:
         edges = [len(X) * k // threads for k in range(threads + 1)]
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(copy, edges[:-1], edges[1:]))
+        in_threads(*(partial(copy, *span) for span in pairwise(edges)))
     return buffer
 
 

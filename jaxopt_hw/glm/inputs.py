@@ -29,6 +29,7 @@ class Data(NamedTuple):
 class Names(NamedTuple):
     features: tuple[str, ...] | None
     classes: tuple[Any, ...] | None
+    columns: tuple[str, ...] | None = None
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -92,7 +93,9 @@ def read_inputs(
             )
     l2, l1 = as_real_array("l2", l2, 0), as_real_array("l1", l1, 0)
     unknown = isinstance(l1, jax.Array) and is_tracing()
-    return Data(X, y, weights, offset, l2, l1 if unknown or l1 != 0 else None), Names(features, classes)
+    return Data(X, y, weights, offset, l2, l1 if unknown or l1 != 0 else None), Names(
+        features, classes, columns
+    )
 
 
 def _require_rows(name: str, shape: tuple[int, ...], rows: int) -> None:

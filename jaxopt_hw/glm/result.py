@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,7 +13,9 @@ from jaxopt_hw.core.precision import is_tracing, working_precision
 from jaxopt_hw.core.pytree import pytree, static
 from jaxopt_hw.core.result import Result
 from jaxopt_hw.core.status import Status
+from jaxopt_hw.core.threads import in_threads
 from jaxopt_hw.glm.inference import Statistics, statistics
+from jaxopt_hw.glm.inputs import column_names
 from jaxopt_hw.glm.prediction import predict_mean
 from jaxopt_hw.glm.summary import format_summary
 from jaxopt_hw.objectives.families import family_named
@@ -51,6 +53,8 @@ class GLMResult(Result):
     has_intercept: bool = static(default=True)
     feature_names: tuple[str, ...] | None = static(default=None)
     _classes: tuple[Any, ...] | None = static(default=None)
+    _columns: tuple[str, ...] | None = static(default=None)
+    """Those of the data frame that was fitted, which `feature_names` may have renamed."""
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -64,7 +68,9 @@ class GLMResult(Result):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The mean of each row: a probability, a rate, or one probability per class."""
-        return predict_mean(self.family, self.coef, self.intercept, X, offset, self.feature_names)
+        familiar = self._columns and set(self._columns) <= set(column_names(X) or ())
+        names = self._columns if familiar else self.feature_names
+        return predict_mean(self.family, self.coef, self.intercept, X, offset, names)
 
     def summary(self, robust: bool = False, level: float = 0.95) -> str:
         """The verdict and the table of coefficients."""
@@ -148,7 +154,7 @@ class GLMResult(Result):
 
     def with_data(self, fitted: Any) -> Self:
         """Keep the data for inference. It is not a leaf, so that a result never carries X out of a `jit`."""
-        self.__dict__["_fitted"] = fitted
+        self.__dict__.update(_fitted=fitted, _traced=is_tracing())
         return self
 
     @cached_property
@@ -156,9 +162,14 @@ class GLMResult(Result):
         if "_fitted" not in self.__dict__:
             raise ValueError(
                 "Inference needs the data, which this result no longer holds. "
-                "Under jit or vmap, read stderr inside the transformed function."
+                "Under jit or vmap, read stderr inside the transformed function. "
+                f"With over {_MOST_PICKLED_UNKNOWNS} coefficients, read it before pickling."
             )
-        return self._compute_statistics(self.__dict__["_fitted"])
+        compute = partial(self._compute_statistics, self.__dict__["_fitted"])
+        if is_tracing() and not self.__dict__["_traced"]:
+            # A concrete fit must not keep the tracers of its first reader, and a new thread has none.
+            return in_threads(jax.enable_x64(self.coef.dtype == np.float64)(compute))[0]
+        return compute()
 
     def _compute_statistics(self, fitted: Any) -> Statistics:
         objective, x = fitted

@@ -131,15 +131,15 @@ def solve_with(
     """Run one of `minimize`'s methods. A small gradient proves nothing here, so the tuned solver judges."""
     from jaxopt_hw.solvers.methods import solve
 
-    judge, basis = solve_tuned(problem, None, DEFAULT_MAX_ITER, check_matrix)
+    usual = default_tolerance(problem.start.x.dtype)
+    judge, basis = solve_tuned(problem, tol and min(tol, usual), DEFAULT_MAX_ITER, check_matrix)
     own = solve(problem.objective, problem.start.x, method, tol=tol, max_iter=max_iter, **options)
     best, reached = judge.solution.fun, own.solution.fun
-    allowed = 100 * default_tolerance(best.dtype) + (0 if tol is None else tol)
     rounding = jnp.finfo(best.dtype).eps * judge.history["fun"][0]
     # Where there is no unique optimum, the judge's own account of the problem is the answer.
     regular = (judge.status == Status.OPTIMAL) & (basis is None or ~basis.aliased.any())
     short = jnp.where(own.status == Status.OPTIMAL, Status.STALLED.value, own.status)
-    status = jnp.where(reached - best <= allowed * best + rounding, Status.OPTIMAL.value, short)
+    status = jnp.where(reached - best <= (tol or usual) * best + rounding, Status.OPTIMAL.value, short)
     estimate = judge.solution._replace(
         x=jnp.where(regular, own.solution.x, judge.solution.x), fun=jnp.where(regular, reached, best)
     )

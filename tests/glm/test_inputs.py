@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from scipy import sparse
 
 import jaxopt_hw as jh
 from benchmarks.problems import dataset
+from jaxopt_hw.core import memory
 from jaxopt_hw.glm.ingest import padded_rows
 
 X, Y = dataset(300, 4)
@@ -133,3 +135,37 @@ def test_row_counts_within_a_tenth_share_three_sizes_at_most():
         counts = np.linspace(0.9 * rows, 1.1 * rows, 20).astype(int)
         sizes = np.array([padded_rows(count) for count in counts])
         assert len(set(sizes)) <= 3 and (sizes >= counts).all()
+
+
+def test_a_renamed_frame_is_predicted_under_either_names():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    fit = jh.fit_glm(frame, Y, feature_names=list("ABCD"))
+    for given in (frame, frame.rename(columns=str.upper)):
+        np.testing.assert_allclose(fit.predict(given.iloc[:, ::-1]), fit.predict(X), rtol=1e-14)
+
+
+def test_inference_first_read_under_a_transformation_stays_concrete():
+    fit, expected = jh.fit_glm(X, Y), jh.fit_glm(X, Y).stderr
+    np.testing.assert_allclose(jax.jit(lambda factor: factor * fit.stderr)(2.0), 2 * expected, rtol=1e-6)
+    np.testing.assert_array_equal(fit.stderr, expected)
+
+
+def test_a_copy_that_centring_needs_is_refused_within_a_containers_limit(tmp_path, monkeypatch):
+    limit, times = tmp_path / "memory.max", 1.7e9 + np.random.default_rng(0).normal(size=(2000, 300))
+    limit.write_text("1000\n")
+    np.save(tmp_path / "X.npy", times)
+    monkeypatch.setattr(memory, "_CONTAINER_LIMIT", limit)
+    monkeypatch.setattr(memory, "_ALWAYS_FITS", times.nbytes * 0.9)
+    with pytest.raises(jh.ProblemTooLargeError, match="centred copy"):
+        jh.fit_glm(np.load(tmp_path / "X.npy", mmap_mode="r"), np.arange(2000) % 2)
+
+
+def test_the_first_fit_may_run_after_the_main_thread_has_ended(run_python):
+    script = """if True:
+        import threading, jax, scipy.linalg, jaxopt_hw as jh
+        def work():
+            threading.main_thread().join()
+            print(jh.fit_glm([[0], [0], [1], [1]], [0, 1, 0, 1]).status.name)
+        threading.Thread(target=work).start()
+    """
+    assert run_python("-c", script).stdout.strip() == "OPTIMAL"
