@@ -200,7 +200,11 @@ class LogisticRegression(_Estimator, linear_model.LogisticRegression):
     def _class_weights(self, classes: np.ndarray, codes: np.ndarray, weights: Any) -> np.ndarray:
         # Each class once, with its total weight, gives the same answer as all the rows.
         totals = np.bincount(codes, weights)
-        return compute_class_weight(self.class_weight, classes=classes, y=classes, sample_weight=totals)
+        with np.errstate(divide="ignore"):
+            factors = compute_class_weight(
+                self.class_weight, classes=classes, y=classes, sample_weight=totals
+            )
+        return np.where(totals > 0, factors, 0)
 
     def _penalty(self) -> tuple[float, float]:
         """The strength and the L1 share, from `C` and `penalty` (to 1.9) or `alpha` (from 1.10)."""

@@ -175,3 +175,10 @@ def test_mixed_frames_and_text_series_give_the_fit_of_their_numbers():
     )
     with pytest.raises(ValueError, match="no label .* row 5"):
         model.fit(frame, pd.Series(LABELS).mask(frame.index == 5))
+
+
+def test_balanced_classes_with_one_that_has_no_weight():
+    chances = LogisticRegression(class_weight="balanced").fit(X, THREE, THREE > 0).predict_proba(X)
+    # With a free intercept, each class's mean probability under the weights is its share of them.
+    means = np.mean([chances[label == THREE].mean(axis=0) for label in (10, 20)], axis=0)
+    np.testing.assert_allclose(means, [0, 0.5, 0.5], atol=1e-7)

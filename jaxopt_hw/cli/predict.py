@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     from jaxopt_hw.tables.model_file import load_model
 
     model = load_model(arguments.model)
-    table = read_file(arguments)
+    table = read_file(arguments, keep_empty=True)
     means = model.predict(table)
     columns = means.reshape(table.rows, -1)
     empty = np.isnan(columns[:, 0])

@@ -23,7 +23,7 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_file(arguments: argparse.Namespace, target: str | None = None) -> "Table":
+def read_file(arguments: argparse.Namespace, target: str | None = None, keep_empty: bool = False) -> "Table":
     from jaxopt_hw.tables.readers import read_table
 
     return read_table(
@@ -32,6 +32,7 @@ def read_file(arguments: argparse.Namespace, target: str | None = None) -> "Tabl
         decimal=arguments.decimal,
         variables=[name for names in arguments.variables for name in names.split(",")],
         target=target,
+        keep_empty=keep_empty,
     )
 
 

@@ -73,6 +73,15 @@ def decimal_marks(cells: Iterable[str]) -> list[str]:
     return [mark for mark, _ in Counter(marks[0] for marks in readings if len(marks) == 1).most_common()]
 
 
+def twins(labels: Iterable[str], decimal: str = ".") -> tuple[str, str] | None:
+    """Two labels that are one number, such as 010 and 10."""
+    first: dict[float, str] = {}
+    for label in labels:
+        if (value := to_number(label, decimal)) is not None and first.setdefault(value, label) != label:
+            return first[value], label
+    return None
+
+
 def number_label(value: float) -> str:
     """A number as a category's name, the same whether the file said 2 or 2.0."""
     return str(int(value)) if value.is_integer() else repr(value)

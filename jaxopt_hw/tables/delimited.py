@@ -14,15 +14,16 @@ from jaxopt_hw.tables.table import Column, NumberColumn, Table, TextColumn
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.IGNORECASE)
 
 
-def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> Table:
+def read_delimited(content: bytes, header: bool | None, decimal: str | None, keep_empty: bool) -> Table:
     text = decode(content)
     separator = find_separator(text)
     if separator == " ":
         text = re.sub(r"(?m)^ +| +$| +(?= )", "", text)
-    # Lines of nothing but spaces and separators become empty lines, which keeps the line numbers.
-    text = re.sub(f"\n[ \t{separator}]+(?=\n)", "\n", text)
     layout = find_layout(text, separator, header)
     first_line = layout.sample[0].first_line
+    if keep_empty:
+        text, first_line = _mark_empty_rows(text, separator, layout)
+    text = _without_blank_rows(text, separator)
     # Where the decimal mark is a comma, files are saved with semicolons or tabs, and 1.500 is a whole number.
     doubtful_marks = "" if decimal else ",." if separator in ";\t" else ","
     proved = cells.decimal_marks({cell for row in layout.sample for cell in row.cells})
@@ -33,8 +34,20 @@ def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> 
         data = (record for record in records(text, separator) if record.first_line >= first_line)
         return next((f"line {record.first_line}" for record in islice(data, row, None)), f"row {row + 1}")
 
+    def body() -> str:
+        return text.split("\n", first_line - 1)[-1]
+
+    def read_as_text(places: list[int]) -> list[Column]:
+        with querying(body().encode()) as query:
+            texts = query(
+                f"SELECT {', '.join(f'c{i}' for i in places)} FROM {_source(separator, layout.width)}"
+            )
+        return [
+            TextColumn(names[i], array, locate, decimal, "") for i, array in zip(places, texts, strict=True)
+        ]
+
     try:
-        arrays = _parse(text.split("\n", first_line - 1)[-1], separator, layout, plain_mark)
+        arrays = _parse(body(), separator, layout, plain_mark)
     except ValueError as error:
         for record in records(text, separator):
             if record.first_line >= first_line and len(record.cells) != layout.width:
@@ -48,22 +61,46 @@ def read_delimited(content: bytes, header: bool | None, decimal: str | None) -> 
         for name, array in zip(names, arrays, strict=True)
     ]
     table = Table(
-        columns, len(arrays[0]), locate, _notes(layout), unnamed=0 if layout.names else layout.width
+        columns,
+        len(arrays[0]),
+        locate,
+        _notes(layout),
+        unnamed=0 if layout.names else layout.width,
+        read_as_text=read_as_text,
     )
     if _ends_with_totals(arrays):
         raise ValueError(f"The last row ({locate(table.rows - 1)}) holds totals and not data. Delete it.")
     return table
 
 
-def _parse(body: str, separator: str, layout: Layout, decimal: str | None) -> list[np.ndarray]:
-    """Each column as floats if it holds only plain numbers and empty cells, and as strings otherwise."""
-    names = [f"c{index}" for index in range(layout.width)]
+def _mark_empty_rows(text: str, separator: str, layout: Layout) -> tuple[str, int]:
+    """`text` with its rows of empty cells made rows of missing values, and the line where the data starts."""
+    *above, body = text.split("\n", layout.sample[0].first_line - 1)
+    top = max((line for line, row in enumerate(above, 1) if row.strip(f'" \t{separator}')), default=0)
+    empty = re.compile(f'(?m)^(?=.*["{separator}])["\t {separator}]+$')
+    body = empty.sub(separator.join("?" * layout.width), "\n".join([*above[top:], body]))
+    return "\n".join([*above[:top], body]), top + 1
+
+
+def _without_blank_rows(text: str, separator: str) -> str:
+    """Lines of nothing but spaces and separators become empty lines, which keeps the line numbers."""
+    return re.sub(f"\n[ \t{separator}]+(?=\n)", "\n", text)
+
+
+def _source(separator: str, width: int) -> str:
+    """SQL for the rows that are not blank, with text columns c0, c1 and so on."""
+    names = [f"c{index}" for index in range(width)]
     # Each buffer goes to one thread, and must hold the longest line.
-    source = (
+    return (
         f"read_csv($file, auto_detect = false, header = false, hive_partitioning = false, quote = '\"', "
         f"escape = '\"', delim = '{separator}', buffer_size = 4000000, "
         f"columns = {dict.fromkeys(names, 'VARCHAR')}) WHERE coalesce({', '.join(names)}) IS NOT NULL"
     )
+
+
+def _parse(body: str, separator: str, layout: Layout, decimal: str | None) -> list[np.ndarray]:
+    """Each column as floats if it holds only plain numbers and empty cells, and as strings otherwise."""
+    names, source = [f"c{index}" for index in range(layout.width)], _source(separator, layout.width)
     # The first row shows most text columns, which need no conversion.
     first = layout.sample[0].cells + [""] * layout.width
     candidates = [

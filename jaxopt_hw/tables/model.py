@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxopt_hw.tables import cells
 from jaxopt_hw.tables.design import Design
 from jaxopt_hw.tables.table import Table
 from jaxopt_hw.tables.training import amounts_in
@@ -27,6 +28,12 @@ class Model:
         from jaxopt_hw.glm.prediction import predict_mean
 
         table = self._aligned(table)
+        table.restore_spelling(
+            variable.expression["column"]
+            for variable in self.design.variables
+            if "column" in variable.expression
+            and any(cells.twins(variable.levels or (), mark) for mark in ".,")
+        )
         exposure = np.ones(table.rows) if self.exposure is None else amounts_in(table, self.exposure)
         complete = ~np.isnan(exposure)
         for variable in self.design.variables:

@@ -29,11 +29,13 @@ def read_table(
     decimal: str | None = None,
     variables: Sequence[str] = (),
     target: str | None = None,
+    keep_empty: bool = False,
 ) -> Table:
     """Read a CSV, TSV, Parquet, LIBSVM or MATLAB file, which may be compressed.
 
     `header` and `decimal` settle what a text file leaves ambiguous. From a MATLAB file, the table is made
-    of `variables`, or else of the arrays that have as many rows as `target`.
+    of `variables`, or else of the arrays that have as many rows as `target`. `keep_empty` keeps a text
+    file's rows of empty cells, so that later rows keep their positions.
     """
     content = read_bytes(path)
     if content.startswith(b"PAR1") and b"\0" in content:
@@ -45,7 +47,7 @@ def read_table(
     elif _LIBSVM.match(content[: 1 << 16]):
         table = _read_libsvm(content)
     else:
-        table = read_delimited(content, header, decimal)
+        table = read_delimited(content, header, decimal, keep_empty)
     if not table.rows:
         raise ValueError("The file has no rows of data.")
     return table

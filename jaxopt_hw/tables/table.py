@@ -128,6 +128,22 @@ class TextColumn:
             advice = f"If it is a category, pass --categorical {self.name!r}; else correct it."
             raise self._cell_error(words[0], f"the only cell there that is not a number. {advice}")
 
+    def twins(self) -> tuple[str, str] | None:
+        """Two spellings that would be taken for one category, since they are the same number."""
+        numeric = not self._stored_as_text and all(map(cells.is_number, self._filled))
+        return cells.twins(self._filled, self._decimal or ".") if numeric else None
+
+    def refuse_twins(self) -> None:
+        if twins := self.twins():
+            advice = (
+                f"If they are different categories, pass --categorical {self.name!r}; else use one spelling."
+            )
+            raise self._cell_error(twins[1], f"and also {twins[0]!r}. {advice}")
+
+    def spellings(self, rows: np.ndarray | slice) -> list[str]:
+        codes, distinct = self._distinct
+        return sorted({distinct[code] for code in np.unique(codes[rows])})
+
     def numbers(self) -> np.ndarray:
         return self._numbers
 
@@ -162,7 +178,7 @@ class TextColumn:
         """As for numbers. A `known` label is kept as it is, even if it reads as a number or as missing."""
         kept = set(known)
         numeric = self._filled and not self._stored_as_text and all(map(cells.is_number, self._filled))
-        if numeric and not kept >= set(self._filled):
+        if numeric and not kept >= set(self._filled) and not cells.twins(known, self._decimal or "."):
             return NumberColumn(self.name, self.numbers()).labels()
         if self._filled and all(re.fullmatch("[A-Z]{2}", cell) for cell in self._filled):
             kept.add("NA")  # Among two-letter codes it is Namibia or North America.
@@ -192,6 +208,17 @@ class Table:
     sparse: bool = False
     """Whether a numbered column that the file never mentions is zero, as in LIBSVM files."""
     default_target: str | None = None
+    read_as_text: Callable[[list[int]], list[Column]] | None = None
+    """For a text file: the columns at these positions, as they are written."""
+
+    def restore_spelling(self, names: Iterable[str]) -> None:
+        """Hold these columns as text, since codes such as 250.1 and 250.10 differ only there."""
+        wanted = {self[name].name for name in names}
+        places = [i for i, c in enumerate(self.columns) if c.name in wanted and isinstance(c, NumberColumn)]
+        if places and self.read_as_text:
+            for place, column in zip(places, self.read_as_text(places), strict=True):
+                column.name, self.columns[place] = self.columns[place].name, column
+            del self._by_folded_name
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[Column]]:

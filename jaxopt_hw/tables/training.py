@@ -55,18 +55,14 @@ def prepare(table: Table, specification: Specification) -> TrainingData:
     formula = _formula(table, specification, [weights, exposure], notes)
     response, variables = formula.response.variable, [factor.variable for factor in formula.factors]
     declared = table.names_of(specification.categorical)
-    for variable in [response, *variables]:
-        if "column" not in variable.expression or variable.levels is not None:
-            continue
-        column = table[variable.expression["column"]]
-        if variable.categorical and column.name not in declared and isinstance(column, TextColumn):
-            column.refuse_stray_code()
-        variable.categorical = variable.categorical or column.name in declared or not column.is_numeric()
+    written = _settle_kinds(table, [response, *variables], declared)
     amounts = [column_factor(name).variable for name in (weights, exposure) if name is not None]
     kept = _complete_rows(table, [response, *variables, *amounts], notes)
     if exposure is not None:
         kept &= _exposed_rows(table, exposure, response, kept, notes)
     rows: Rows = slice(None) if kept.all() else np.flatnonzero(kept)
+    for variable, column in written:
+        variable.levels = column.spellings(rows)
     y = _response(table, response, rows, specification.family)
     for factor in formula.factors:
         if factor.variable.categorical:
@@ -89,6 +85,24 @@ def prepare(table: Table, specification: Specification) -> TrainingData:
         dropped=table.rows - len(X),
         notes=notes,
     )
+
+
+def _settle_kinds(
+    table: Table, variables: list[Variable], declared: set[str]
+) -> list[tuple[Variable, TextColumn]]:
+    """Decide which columns are categories. Return those in which one number has several spellings."""
+    plain = [(v, table[v.expression["column"]].name) for v in variables if "column" in v.expression]
+    table.restore_spelling(name for variable, name in plain if variable.categorical or name in declared)
+    written = []
+    for variable, name in plain:
+        if isinstance(column := table[name], TextColumn) and variable.levels is None:
+            if name in declared and column.twins():
+                written.append((variable, column))
+            elif variable.categorical and name not in declared:
+                column.refuse_stray_code()
+                column.refuse_twins()
+        variable.categorical = variable.categorical or name in declared or not column.is_numeric()
+    return written
 
 
 def amounts_in(table: Table, name: str) -> np.ndarray:

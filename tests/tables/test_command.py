@@ -208,3 +208,22 @@ def test_help_imports_neither_jax_nor_numpy(run_python):
     imported = set(done.stderr.split())
     assert "predict" in done.stdout and "argparse" in imported
     assert not {"jax", "numpy"} & imported
+
+
+@pytest.mark.parametrize("content", ["g,z\n,\na,1\n , \n\nb,2\n", 'g\n""\na\n""\n\nb\n'])
+def test_a_row_of_empty_cells_keeps_its_place(command, write, saved, content):
+    run = command("predict", saved(GROUPS, "--target", "y"), write(content), "--json")
+    assert run.json["class"] == [None, "no", None, "yes"] and "line 2" in run.err
+
+
+@pytest.mark.parametrize(
+    "codes", [("250.1", "250.10"), ("010", "10"), ("9007199254740992", "9007199254740993")]
+)
+def test_codes_that_are_one_number_stay_apart(command, write, saved, codes):
+    content = GROUPS.replace(",a", f",{codes[0]}").replace(",b", f",{codes[1]}")
+    model = saved(content, "--target", "y", "--categorical", "g")
+    for code, chance in zip(codes, (1 / 4, 3 / 5), strict=True):
+        assert command("predict", model, write(f"g\n{code}\n"), "--json").json["prediction"] == pytest.approx(
+            [chance]
+        )
+    assert f"{codes[1]!r} at line 6" in command("fit", write(content), "--formula", "y ~ C(g)").err
