@@ -77,7 +77,8 @@ def twins(labels: Iterable[str], decimal: str = ".") -> tuple[str, str] | None:
     """Two labels that are one number, such as 010 and 10."""
     first: dict[float, str] = {}
     for label in labels:
-        if (value := to_number(label, decimal)) is not None and first.setdefault(value, label) != label:
+        value = to_number(label, decimal)
+        if value is not None and fold(first.setdefault(value, label)) != fold(label):
             return first[value], label
     return None
 

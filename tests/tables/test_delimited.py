@@ -175,3 +175,8 @@ def test_thousands_among_fractions_need_proof(read):
 def test_names_match_exactly_before_they_match_loosely(read):
     table = read("Net Pay,t,T\n1,2,3\n")
     assert [table[name].name for name in ("net_pay", "t", "T")] == ["Net Pay", "t", "T"]
+
+
+def test_full_width_digits_are_the_same_category(read):
+    data = prepare(read("y,k\n0,60\n1,６０\n1,75\n"), Specification(formula="y ~ C(k)"))
+    assert data.X.tolist() == [[0], [0], [1]]
