@@ -9,11 +9,12 @@ from functools import partial
 
 import numpy as np
 from sklearn.linear_model import QuantileRegressor
+from tqdm import tqdm
 
 import jaxopt_hw as jh
 from benchmarks.lp_problems import tall_lp, tall_qp, wide_lp
 from benchmarks.qp_peers import PEERS, from_arguments
-from benchmarks.timing import describe_machine, measure, milliseconds, table, time_once
+from benchmarks.timing import describe_machine, in_rounds, measure, milliseconds, table, time_once
 
 ACCURACY = 1e-8
 TOLERANCES = 10.0 ** -np.arange(5, 12)
@@ -24,22 +25,25 @@ SHAPES = {"small": (100, 50), "medium": (1000, 200), "large": (3000, 600)}
 
 def contest(name: str, arguments: dict) -> dict:
     """Seconds for our first and warm calls, and for each peer. One that misses or is stopped has `None`."""
-    ours = measure(partial(jh.solve_qp if "P" in arguments else jh.linprog, **arguments))
+    our_call = partial(jh.solve_qp if "P" in arguments else jh.linprog, **arguments)
+    ours = measure(our_call, budget=0.2)
     problem, best = from_arguments(arguments), ours.result.fun
     assert ours.result.success and problem.violation(ours.result.x) <= ACCURACY
     peers: dict[str, float | None] = dict.fromkeys(PEERS)
-    stopped = {}
+    stopped, calls = {}, {}
     for peer, solve in PEERS.items():
         limit = max(PATIENCE * min(filter(None, peers.values()), default=np.inf), 1.0)
         for tol in TOLERANCES:
             seconds, x = time_once(call := partial(solve, problem, tol, limit))
             if abs(problem.value(x) / best - 1) <= ACCURACY and problem.violation(x) <= ACCURACY:
-                peers[peer] = seconds if seconds > 1 else measure(call, budget=0.5).warm
+                peers[peer], calls[peer] = seconds if seconds > 0.2 else measure(call, budget=0.2).warm, call
                 break
             if seconds > limit:
                 stopped[peer] = limit
                 break
-    return {"problem": name, "first": ours.first, "warm": ours.warm, "peers": peers, "stopped": stopped}
+    fastest = min(calls, key=peers.get)
+    warm, peers[fastest] = in_rounds([our_call, calls[fastest]], rounds=3)
+    return {"problem": name, "first": ours.first, "warm": warm, "peers": peers, "stopped": stopped}
 
 
 def l1_contest(rows: int, columns: int, seed: int = 0) -> dict:
@@ -48,7 +52,6 @@ def l1_contest(rows: int, columns: int, seed: int = 0) -> dict:
     b = A @ rng.standard_normal(columns) + rng.standard_t(2, rows)
     ours = measure(partial(jh.l1_fit, A, b))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # The default, the dual simplex method, is slower on these.
     model = QuantileRegressor(alpha=0, fit_intercept=False, solver="highs-ipm")
     seconds, _ = time_once(partial(model.fit, A, b))
     assert ours.result.success and abs(ours.result.residual).sum() <= abs(A @ model.coef_ - b).sum() * (
@@ -98,7 +101,12 @@ def main() -> None:
     kinds = {"LP": tall_lp, "QP": tall_qp}
     plan = [(*kind, SHAPES[name]) for name in SHAPES if name in options.names for kind in kinds.items()]
     plan += [("Standard LP", wide_lp, (600, 3000))] * ("wide" in options.names)
-    show([contest(f"{kind} {m}×{n}", make(m, n, options.seed)) for kind, make, (m, n) in plan])
+    show(
+        [
+            contest(f"{kind} {m}×{n}", make(m, n, options.seed))
+            for kind, make, (m, n) in tqdm(plan, disable=None)
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from jaxopt_hw.qp.step import CERTIFY, POLISH, START, STEP
 
 _PATIENCE = 6
 _MOST_GUESSES = 4
+_LEAST_SHIFT = 4
 # A point this far inside the tolerance is not worth another step.
 _AMPLE = 1e-3
 
@@ -53,6 +54,8 @@ class Course(NamedTuple):
     seeking: Array
     """In the second phase."""
     has_ray: Array
+    doubtful: Array
+    """P is slightly indefinite, so a stationary point may be a saddle."""
     error: Array
     polish_below: Array
     certify_above: Array
@@ -67,19 +70,26 @@ class Course(NamedTuple):
     remaining: Array
     """The share of the embedding's first residuals that is left."""
 
+    @property
+    def current_shift(self) -> Array:
+        """A shift that steps have raised would hide a saddle from the polish."""
+        least = _LEAST_SHIFT * jnp.finfo(self.shift.dtype).eps
+        return jnp.where(self.doubtful & (self.action == POLISH), least, self.shift)
 
-def first_course(dtype: Any, shortcuts: Any) -> Course:
+
+def first_course(dtype: Any, shortcuts: Any, doubtful: Array) -> Course:
     one, no, zero = jnp.ones((), dtype), jnp.array(False), jnp.int32(0)
     return Course(
         action=jnp.asarray(START),
         seeking=no,
         has_ray=no,
+        doubtful=doubtful,
         error=one * jnp.inf,
         polish_below=one,
         certify_above=one * 1e3,
         guesses=zero,
         overshot=no,
-        shift=one * 4 * jnp.finfo(dtype).eps,
+        shift=one * _LEAST_SHIFT * jnp.finfo(dtype).eps,
         floor=one * (1e-9 if dtype == jnp.float64 else 1e-4),
         shortcuts=jnp.asarray(shortcuts, jnp.int32),
         idle=zero,
@@ -112,6 +122,8 @@ def next_course(course: Course, found: Findings, tol: Array) -> tuple[Course, Ar
     finished = polished | (stuck & ~polish & ~certify) | (course.seeking & (error <= 1))
     status = first_status(
         (found.infeasible, Status.INFEASIBLE),
+        # The polish factors P on the active face, which fails at a saddle.
+        (course.doubtful & polishing & found.broken & (error <= 1), Status.NONCONVEX),
         (finished & (error <= 1) & course.has_ray, Status.UNBOUNDED),
         (finished & course.seeking, Status.STALLED),
         (finished & (error <= 1), Status.OPTIMAL),
@@ -129,5 +141,7 @@ def next_course(course: Course, found: Findings, tol: Array) -> tuple[Course, Ar
         idle=idle,
         remaining=remaining,
     )
-    second = first_course(tol.dtype, course.shortcuts)._replace(seeking=True, has_ray=found.found_ray)
+    second = first_course(tol.dtype, course.shortcuts, course.doubtful)._replace(
+        seeking=jnp.array(True), has_ray=found.found_ray
+    )
     return choose(~course.seeking & (found.found_ray | finished), second, onward), status

@@ -17,7 +17,7 @@ from jaxopt_hw.qp.program import Program
 
 # Each level also allows those below it.
 EXACT, DROP_LIGHT_TERMS, NARROW = range(3)
-_PANEL_ROWS = 64
+_PANEL_ROWS = 100
 _MOST_PANELS = 5
 _NEGLIGIBLE = 0.1
 _LEVELS = np.geomspace(1, 1e-10, 64)

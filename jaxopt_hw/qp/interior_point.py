@@ -66,8 +66,8 @@ class InteriorPoint:
         x, y = jnp.zeros_like(program.q), jnp.zeros_like(program.lower)
         zero, pairs = jnp.zeros((), x.dtype), jnp.stack([y, y])
         point, best = Point(x, y, pairs, pairs, zero, y), Solution(x, y, y, y, zero, x)
-        status, metrics = verdict.initial_status(program), dict.fromkeys(_METRICS, zero + jnp.nan)
-        course = first_course(x.dtype, gram.NARROW if self._has_shortcuts(program) else gram.EXACT)
+        (status, doubtful), metrics = verdict.initial_status(program), dict.fromkeys(_METRICS, zero + jnp.nan)
+        course = first_course(x.dtype, gram.NARROW if self._has_shortcuts(program) else gram.EXACT, doubtful)
         return _State(equilibrate(program), status, point, Residuals(y, x), best, course, metrics)
 
     def _has_shortcuts(self, program: Program) -> bool:
@@ -80,7 +80,10 @@ class InteriorPoint:
         q = jnp.where(course.seeking, 0, program.q)
         posed = replace(program, P=jax.tree.map(lambda P: jnp.where(course.seeking, 0, P), program.P))
         how = Factoring(
-            course.shift, course.floor, shortcuts if self._has_shortcuts(program) else None, self.pivoted
+            course.current_shift,
+            course.floor,
+            shortcuts if self._has_shortcuts(program) else None,
+            self.pivoted,
         )
         correctors = 2 if self.pivoted or len(program.matrix) > _COSTLY_ORDER else 0
         point, left, refinements, solved, rounding = lax.cond(

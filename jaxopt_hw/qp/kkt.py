@@ -114,10 +114,10 @@ class Factored:
             return jnp.concatenate([program.curved(dx) + program.combined(dy), rows])
 
         def improve(last: _Refining) -> _Refining:
-            change = self.solve(*jnp.split(last.left / weights, [columns]))
-            effect = product(*change) * weights
+            parts = self.solve(*jnp.split(last.left / weights, [columns]))
+            effect = product(*parts) * weights
             overlap = jnp.sum(effect * last.effect) / last.effect_square
-            change, effect = jnp.concatenate(change) - overlap * last.change, effect - overlap * last.effect
+            change, effect = jnp.concatenate(parts) - overlap * last.change, effect - overlap * last.effect
             along, square = jnp.sum(last.left * effect), jnp.sum(effect**2)
             length = jnp.clip(along / square, -_LONGEST_CORRECTION, _LONGEST_CORRECTION)
             gain = length * (2 * along - length * square) / jnp.sum(last.left**2)

@@ -36,7 +36,9 @@ def one_kernel_each(function: Callable[..., Any]) -> Callable[..., Any]:
     jitted = jax.jit(function)
 
     def marked(*arguments: Any) -> Any:
-        return set_xla_metadata(jitted(*arguments), xla_cpu_small_call="true", inlineable="false")
+        # XLA would fold a constant argument into the kernel, and then abort on the parameter left unused.
+        outputs = jitted(*lax.optimization_barrier(arguments))
+        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
 
     return sequential_vmap(marked)
 

@@ -15,6 +15,7 @@ from jaxopt_hw.core.precision import Precision, default_platform, is_tracing
 from jaxopt_hw.core.result import History
 from jaxopt_hw.core.status import Status
 from jaxopt_hw.core.threads import single_blas_thread
+from jaxopt_hw.core.validation import count, number
 from jaxopt_hw.qp import small
 from jaxopt_hw.qp.interior_point import InteriorPoint
 from jaxopt_hw.qp.program import Program
@@ -70,13 +71,9 @@ def solve(program: Program, rows: int, columns: int, precision: Precision, tol: 
 def _settings(precision: Precision, tol: Any, max_iter: Any) -> tuple[Any, Any]:
     if tol is None:
         tol = 1e-8 if precision.dtype == np.float64 else 1e-4
-    if not isinstance(tol, jax.Array) and not 0 < tol < 1:
+    if not isinstance(tol, jax.Array) and not 0 < number("tol", tol) < 1:
         raise ValueError(f"tol must lie between 0 and 1, but it is {tol}.")
-    if max_iter is None:
-        max_iter = _MAX_ITER
-    if not isinstance(max_iter, jax.Array) and (not max_iter >= 0 or max_iter % 1):
-        raise ValueError(f"max_iter must be a whole number that is not negative, but it is {max_iter}.")
-    return precision.put(tol), max_iter
+    return precision.put(tol), count("max_iter", max_iter, _MAX_ITER, least=0)
 
 
 def _solve_concrete(program: Program, tol: Any, max_iter: int, host: bool) -> Outcome:

@@ -126,7 +126,7 @@ class _Newton:
     def _change(self, aim: _Aim, dy: Array) -> Array:
         """±G dx as dy implies it. An error of the solve then lands in the residuals, and blocks no step."""
         offset = self._offset(aim)
-        return _SIGNS * ((dy + offset[1] - offset[0]) / jnp.where(self.weight > 0, self.weight, 1))
+        return (dy + offset[1] - offset[0]) / jnp.where(self.weight > 0, self.weight, 1) * _SIGNS
 
     def with_dtau(self, aim: _Aim, dtau: Array) -> _Aim:
         return _Aim(aim.eta + dtau, aim.cut + 2 * dtau * self.products, aim.kappa_cut)
@@ -173,9 +173,9 @@ def move(
     first = factored.solve(*choose(stepping, newton.right_side(per_dtau), projection))
     aim, dx, dy, dtau = _predict_and_correct(newton, factored, per_dtau, first, stepping, correctors)
 
-    right_side = choose(stepping, newton.right_side(newton.with_dtau(aim, dtau)), projection)
+    f, g = choose(stepping, newton.right_side(newton.with_dtau(aim, dtau)), projection)
     target = jnp.where(stepping, newton.mu, 4 * eps * units.objective)
-    refined = factored.refine(*right_side, dx, dy, target)
+    refined = factored.refine(f, g, dx, dy, target)
     d = newton.direction(aim, refined.dx, refined.dy, dtau)
 
     fraction = jnp.clip(aim.eta, 0.99, 0.999)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxopt_hw.core.driver import first_status
 from jaxopt_hw.core.status import Status
@@ -13,35 +13,46 @@ from jaxopt_hw.qp.scaling import Units
 
 # A semidefinite matrix whose entries were rounded to six digits can have an eigenvalue this far below zero.
 _DATA_ROUNDING = 3e-5
+_SHARE_OF_SWING = 1e-3
 
 
-def initial_status(program: Program) -> Array:
-    """`RUNNING`, or the verdict that the data earn before any step."""
+def initial_status(program: Program) -> tuple[Array, Array]:
+    """`RUNNING` or the verdict that the data earn before any step, and whether P is slightly indefinite."""
     lower, upper = program.lower, program.upper
     data = [part for part in (program.P, program.matrix, program.q) if part is not None]
     valid = jnp.stack([jnp.isfinite(part).all() for part in data]).all() & ~jnp.isnan(program.vectors).any()
     crossed = (lower > upper) | (lower == jnp.inf) | (upper == -jnp.inf)
-    return first_status(
+    convex, doubtful = _convexity(program)
+    status = first_status(
         (~valid, Status.INVALID_INPUT),
-        (~_is_convex(program), Status.NONCONVEX),
+        (~convex, Status.NONCONVEX),
         (crossed.any(), Status.INFEASIBLE),
     )
+    return status, doubtful
 
 
-def _is_convex(program: Program) -> Array:
+def _convexity(program: Program) -> tuple[Array, Array]:
+    """Whether P will do, and whether that is only because its entries may have been rounded."""
     if program.P is None:
-        return jnp.array(True)
+        return jnp.array(True), jnp.array(False)
     diagonal = program.curvatures()
     finfo = jnp.finfo(diagonal.dtype)
-    rounding = 4 * len(diagonal) * finfo.eps
     noise = 4 * finfo.eps * largest(diagonal) + finfo.tiny**0.5
     if program.P.ndim == 1:
-        return (diagonal > -noise).all()
-    # Where nothing holds a variable, the least negative curvature makes the problem unbounded.
-    rows, bounds = program.split(jnp.isfinite(program.lower) | jnp.isfinite(program.upper))
-    held = bounds | (program.magnitudes().transposed_times(rows.astype(diagonal.dtype)) > 0)
-    allowed = (rounding + _DATA_ROUNDING * held.astype(diagonal.dtype)) * diagonal + noise
-    return (cholesky(program, program.P + jnp.diag(allowed)).pivots > 0).all()
+        return (diagonal > -noise).all(), jnp.array(False)
+    # The least negative curvature wins over a long way, so it must stay small beside q between the bounds.
+    widths = program.split(program.upper - program.lower)[1]
+    swing = largest(jnp.where(widths < jnp.inf, program.q * widths, 0))
+    excused = jnp.fmin(_DATA_ROUNDING * diagonal, _SHARE_OF_SWING * swing / widths**2)
+
+    def attempt(loop: tuple[Array, Array]) -> tuple[Array, Array]:
+        allowed = 4 * len(diagonal) * finfo.eps * diagonal + noise + jnp.where(loop[0] > 0, excused, 0)
+        return loop[0] + 1, (cholesky(program, program.P + jnp.diag(allowed)).pivots > 0).all()
+
+    tries, passed = lax.while_loop(
+        lambda loop: ~loop[1] & (loop[0] < 2), attempt, (jnp.int32(0), jnp.array(False))
+    )
+    return passed, tries > 1
 
 
 class Checked(NamedTuple):

@@ -64,6 +64,18 @@ def test_an_indefinite_matrix_is_nonconvex_and_a_singular_one_is_not():
     assert jh.solve_qp([1, -1e-6], [0, 0], lb=-1, ub=1).status is Status.NONCONVEX
 
 
+@pytest.mark.parametrize(
+    ("q", "lb", "ub"),
+    [(0, -1e4, 1e4), (0, [0, -np.inf], [np.inf, 0]), (0, [0, -1e4], [1e4, 0]), (1, -10, 10)],
+)
+def test_a_saddle_of_a_barely_indefinite_matrix_is_not_optimal(q, lb, ub):
+    assert jh.solve_qp([[1, 1.00001], [1.00001, 1]], [q, q], lb=lb, ub=ub).status is Status.NONCONVEX
+
+
+def test_a_barely_indefinite_matrix_is_solved_where_that_does_not_matter():
+    assert jh.solve_qp([[1, 1.00001], [1.00001, 1]], [-1, 1], lb=0, ub=2).x == pytest.approx([1, 0])
+
+
 def test_polishing_makes_a_projection_exact():
     point = np.r_[np.random.default_rng(0).standard_normal(6), 0, 1]
     np.testing.assert_allclose(jh.solve_qp(np.eye(8), -point, lb=0, ub=1).x, point.clip(0, 1), atol=1e-13)

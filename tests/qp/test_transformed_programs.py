@@ -33,6 +33,14 @@ def test_each_problem_of_a_batch_gets_its_own_verdict_and_derivative():
     np.testing.assert_allclose(result.ray[2], [0, 1], atol=1e-6)
 
 
+def test_a_closed_over_matrix():
+    A = np.random.default_rng(0).standard_normal((8, 40)).astype(np.float32)
+    x, slopes = jax.jit(
+        lambda b: jax.jvp(lambda b: jh.solve_qp(np.ones(40), np.zeros(40), A, b, b).x, (b,), (b,))
+    )(jnp.ones(8))
+    np.testing.assert_allclose([x, slopes], [np.linalg.pinv(A).sum(1)] * 2, atol=1e-5)
+
+
 def test_a_scan_of_linear_programs():
     def spend(budget, prices):
         result = jh.linprog(-jnp.ones(2), prices[None], budget[None] / 2)
