@@ -13,11 +13,11 @@ from jaxopt_hw.core.precision import is_tracing, working_precision
 from jaxopt_hw.core.pytree import pytree
 from jaxopt_hw.core.result import Result, warn_unless_optimal
 from jaxopt_hw.core.status import Status
-from jaxopt_hw.core.validation import as_real_array, require_finite
+from jaxopt_hw.core.validation import as_real_array, number, require_finite
 from jaxopt_hw.glm.labels import encode_binary
 from jaxopt_hw.objectives.glm import logistic_objective
 from jaxopt_hw.solvers.barrier import as_vector, minimize_barrier
-from jaxopt_hw.solvers.methods import number, solve
+from jaxopt_hw.solvers.methods import solve
 
 __all__ = ["Newton", "damped_Newton", "gradientCheck", "gradient_descent"]
 

@@ -1,6 +1,5 @@
 """`check_derivatives` and `assert_derivatives`."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -72,8 +71,7 @@ def check_derivatives(
         return DerivativeReport(gradient.comparison, hessian, *error_table(problem, gradient.evidence))
 
     # Long steps may leave the domain or overflow, which is expected and handled.
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", RuntimeWarning)
+    with np.errstate(all="ignore"):
         try:
             with jax.enable_x64(True):
                 return report_on(Problem(*inputs, np.float64))

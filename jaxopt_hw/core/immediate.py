@@ -12,7 +12,6 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, Sharding
-from jaxlib.xla_client import make_cpu_client
 
 # Ctrl-C cannot interrupt a step on the calling thread, so steps must be short.
 _LARGEST_ARRAY = 1 << 18
@@ -20,6 +19,8 @@ _LARGEST_ARRAY = 1 << 18
 
 @cache
 def immediate_device() -> Any:
+    from jaxlib.xla_client import make_cpu_client
+
     return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
 
 

@@ -1,11 +1,15 @@
 """Checks of user input, with errors that name the cause."""
 
+import math
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxopt_hw.core.precision import is_tracing
 
 
 def as_real_array(name: str, value: Any, ndim: int | None = None) -> Any:
@@ -65,3 +69,29 @@ def require_finite(name: str, array: Any, column_names: Sequence[str] | None = N
     """Raise a `ValueError` that names the first NaN or infinity in the concrete `array`."""
     isfinite = jnp.isfinite if isinstance(array, jax.Array) else np.isfinite
     require(name, array, isfinite(array), "finite", column_names)
+
+
+def number(name: str, value: Any, zero_allowed: bool = True, required: bool = False) -> Any:
+    """A finite setting that is not negative, as a float. Traced values pass unchanged, and so may `None`."""
+    if (value is None and not required) or _is_traced(value):
+        return value
+    value = value.item() if getattr(value, "shape", None) == () else value
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (value == 0 and not zero_allowed):
+        kind = "non-negative" if zero_allowed else "positive"
+        raise ValueError(f"{name} must be a {kind} number, but it is {value!r}.")
+    return float(value)
+
+
+def count(name: str, value: Any, default: int, least: int) -> Any:
+    """A whole-number setting, which may be written like 1e4."""
+    if value is None or _is_traced(value):
+        return default if value is None else value
+    value = value.item() if getattr(value, "shape", None) == () else value
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
+    return min(int(value), 2**31 - 1)
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.Array) and is_tracing()

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache, partial
+from itertools import pairwise
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -26,6 +27,11 @@ _JITTED = type(jax.jit(abs))
 _ACCESS_METHODS = ("__call__", "__getitem__", "__getattr__")
 _NAMED_TUPLE_MEMBERS = ("_make", "_replace", "_asdict", "_fields", "_field_defaults")
 _DYNAMIC_LOOKUPS = frozenset({"eval", "exec", "globals", "open", "input", "__import__"})
+# The parts of NumPy and SciPy that read files, the clock or a global generator.
+_STATEFUL = frozenset(
+    """DataSource datetime64 fromfile fromregex genfromtxt io load load_npz loadmat loadtxt memmap open_memmap
+    random rvs""".split()  # noqa: SIM905
+)
 
 
 class _OpaqueError(Exception):
@@ -78,6 +84,7 @@ class _Walk:
             self._count_bytes(2000 * len(value))
             return tuple([None if entry is None else self.key(entry) for entry in value])
         if kind is ModuleType and value.__name__.partition(".")[0] in _STATELESS_MODULES:
+            _require_stateless(value.__name__)
             return value
         if id(value) in self._seen:
             return self._seen[id(value)][0]
@@ -87,6 +94,8 @@ class _Walk:
         return kind, self._contents(value, kind)
 
     def _contents(self, value: Any, kind: type) -> Hashable:
+        if kind is FunctionType or isinstance(value, type | BuiltinFunctionType):
+            _require_stateless(f"{value.__module__}.{value.__name__}")
         if kind is FunctionType:
             is_nested = value.__closure__ or "<locals>" in value.__qualname__
             return value if _package(value) in _LIBRARIES and not is_nested else self._function(value)
@@ -94,7 +103,7 @@ class _Walk:
             self._count_bytes(value.nbytes)
             contents = value.tobytes()
             return value.dtype, value.shape, contents if len(contents) <= _HASHED_BYTES else _Long(contents)
-        if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+        if isinstance(value, jax.Array):
             self._count_bytes(value.nbytes)
             return _Identity(value)
         if kind is list:
@@ -147,6 +156,11 @@ class _Walk:
             raise _OpaqueError
 
 
+def _require_stateless(path: str) -> None:
+    if path.startswith(("numpy.", "scipy.")) and _STATEFUL.intersection(path.split(".")):
+        raise _OpaqueError
+
+
 def _members(classes: tuple[type, ...], skipped: tuple[str, ...] = ()) -> tuple[Any, ...]:
     return tuple(
         member
@@ -168,6 +182,10 @@ def _global_names(code: CodeType) -> tuple[str, ...] | None:
     imports = {step.argval.partition(".")[0] for step in instructions if step.opname == "IMPORT_NAME"}
     if imports - _STATELESS_MODULES or _DYNAMIC_LOOKUPS.intersection(names):
         return None
+    for owner, step in pairwise(instructions):
+        is_member = step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM", "IMPORT_NAME")
+        if is_member and _STATEFUL.intersection(step.argval.split(".")) and owner.argval != "jax":
+            return None
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner = _global_names(constant)

@@ -9,10 +9,9 @@ from jaxopt_hw.core.precision import is_tracing, working_precision
 from jaxopt_hw.core.pytree import pytree
 from jaxopt_hw.core.result import Result, warn_unless_optimal
 from jaxopt_hw.core.status import Status
-from jaxopt_hw.core.validation import as_real_array, require_finite
+from jaxopt_hw.core.validation import as_real_array, count, number, require_finite
 from jaxopt_hw.objectives.barrier import LogBarrier
 from jaxopt_hw.solvers.barrier_newton import BarrierNewton
-from jaxopt_hw.solvers.methods import count, number
 from jaxopt_hw.solvers.sensitivity import run_differentiably
 
 

@@ -1,13 +1,12 @@
 """The smooth methods by name, for any objective."""
 
-import math
-from numbers import Integral, Real
 from typing import Any
 
 import jax
 
 from jaxopt_hw.core.driver import Outcome, run
 from jaxopt_hw.core.memory import require_memory
+from jaxopt_hw.core.validation import count, number
 from jaxopt_hw.objectives.base import Objective
 from jaxopt_hw.objectives.layout import Layout
 from jaxopt_hw.solvers.descent import Descent
@@ -85,25 +84,3 @@ def _method(method: Any, layout: Layout, options: dict[str, Any]) -> Method:
             step_size = number("step_size", options.get("step_size"), zero_allowed=False)
             return GradientDescent(step_size=step_size) if name == "gd" else Nesterov(step_size=step_size)
     return OptaxMethod(optimiser=Optimiser.of(method), layout=layout)
-
-
-def number(name: str, value: Any, zero_allowed: bool = True, required: bool = False) -> Any:
-    """A finite setting that is not negative, as a float. Traced values pass unchanged, and so may `None`."""
-    if (value is None and not required) or isinstance(value, jax.core.Tracer):
-        return value
-    value = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (value == 0 and not zero_allowed):
-        kind = "non-negative" if zero_allowed else "positive"
-        raise ValueError(f"{name} must be a {kind} number, but it is {value!r}.")
-    return float(value)
-
-
-def count(name: str, value: Any, default: int, least: int) -> Any:
-    """A whole-number setting, which may be written like 1e4."""
-    if value is None or isinstance(value, jax.core.Tracer):
-        return default if value is None else value
-    value = value.item() if getattr(value, "shape", None) == () else value
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if not whole or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
-    return min(int(value), 2**31 - 1)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxopt_hw.core.linalg import Cholesky, cholesky, matmul
+from jaxopt_hw.core.precision import default_platform
 
 _LARGEST_LOOP_FACTOR = 32
 _INVERSE_ITERATIONS = 100
@@ -91,7 +91,7 @@ def shifted_factor(hessian: Array, diagonal: Array, least_shift: Any) -> Factor:
     dtype, size = hessian.dtype, len(hessian)
     scale = lax.rsqrt(diagonal)
     scaled = hessian * scale[:, None] * scale
-    in_loop = size <= _LARGEST_LOOP_FACTOR and jax.default_backend() == "cpu"
+    in_loop = size <= _LARGEST_LOOP_FACTOR and default_platform() == "cpu"
     singular = singular_shift(dtype)
 
     def attempt(last: _Attempt) -> _Attempt:

@@ -22,7 +22,7 @@ class _Search(NamedTuple):
 
 
 def wolfe_search(
-    line: Line, origin: Trial, first_step: Any, curvature: float = 0.9, resolution: Any = 0
+    line: Line, origin: Trial, first_step: Any, curvature: Any = 0.9, resolution: Any = 0
 ) -> Trial:
     """A step with sufficient decrease and |φ'(t)| ≤ `curvature`·|φ'(0)|.
 

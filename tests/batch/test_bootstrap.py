@@ -50,6 +50,7 @@ def test_separated_data_get_no_interval(data):
         boot = jh.bootstrap_glm(data[0], data[0][:, 0] > np.median(data[0][:, 0]), n_resamples=8)
     assert boot.failures == {"SEPARATED": 8} and np.isnan(boot.conf_int()).all()
     assert "the fit to the data is not optimal" in boot.message
+    assert not boot.success and (boot.fun, boot.nit) == (boot.fit.fun, len(boot.history.fun) - 1)
 
 
 @pytest.mark.parametrize(

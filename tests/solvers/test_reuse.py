@@ -183,3 +183,11 @@ def test_the_debugging_modes_of_jax(debugging):
         np.testing.assert_allclose(
             jh.minimize(distance, np.zeros(3), (2.0,), "gd", gtol=1e-9, step_size=0.5).x, 2
         )
+
+
+def test_a_function_that_reads_a_file_or_the_global_generator(tmp_path):
+    path, read = str(tmp_path / "target.npy"), np.load
+    for fun in (lambda x: distance(x, np.load(path)), lambda x: distance(x, read(path))):
+        assert_follows(fun, lambda v: np.save(path, np.full(3, v)))
+    draws = [jh.minimize(lambda x: distance(x, np.random.rand(3)), np.zeros(3)).x[0] for _ in range(2)]  # noqa: NPY002
+    assert draws[0] != draws[1]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxopt_hw.core.linalg import Cholesky
+from jaxopt_hw.core.linalg import Cholesky, matmul
 from jaxopt_hw.glm.batch.chunk import RECORDED_STEPS, Chunk, Shared, in_float32, proximal_step, recorded
 from jaxopt_hw.glm.batch.metrics import Metrics, build_metrics
 from jaxopt_hw.glm.metric import solve_in_basis
@@ -59,8 +59,16 @@ def approach(shared: Shared, chunk: Chunk, start: Array, grams_at_once: int) -> 
             drift=jnp.zeros_like(state.drift),
         )
 
-    def descent(pairs: CurvaturePairs, factor: Cholesky, gradient: Array) -> tuple[Array, Array]:
-        move = -pairs.solve(gradient, partial(solve_in_basis, factor, basis))
+    def by_pooled_metric(factor: Cholesky, vector: Array) -> Array:
+        """In the basis that metric is a multiple of the identity, and needs no triangular solve."""
+        whitened = matmul(vector.reshape(-1, len(basis.transform)), basis.transform)
+        return factor.scale[0] ** 2 * matmul(whitened, basis.transform.T).ravel()
+
+    def descent(
+        built: Array, pairs: CurvaturePairs, factor: Cholesky, gradient: Array
+    ) -> tuple[Array, Array]:
+        solvers = partial(solve_in_basis, factor, basis), partial(by_pooled_metric, factor)
+        move = -pairs.solve(gradient, partial(lax.cond, built, *solvers))
         return move, -jnp.sum(move * gradient)
 
     def step(state: Approach) -> Approach:
@@ -70,7 +78,7 @@ def approach(shared: Shared, chunk: Chunk, start: Array, grams_at_once: int) -> 
         state = lax.cond(state.due, rebuilt, lambda same, _: same, state._replace(pairs=pairs), point)
         built = state.passes >= shared.pooled_steps
         if chunk.pooled.lasso is None:
-            move, decrease = jax.vmap(descent)(state.pairs, state.metrics.operator, gradient)
+            move, decrease = jax.vmap(partial(descent, built))(state.pairs, state.metrics.operator, gradient)
         else:
             # A NaN gradient ends a fit's search at once, so that no other waits for it.
             wanted = jnp.where(

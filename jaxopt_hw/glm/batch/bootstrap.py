@@ -11,23 +11,23 @@ from jaxopt_hw.core.progress import progress_bar
 from jaxopt_hw.core.pytree import pytree, static
 from jaxopt_hw.core.result import user_stack_level
 from jaxopt_hw.core.status import ConvergenceWarning, Status
+from jaxopt_hw.core.validation import count
 from jaxopt_hw.glm.batch.fit import batch_solver, require_concrete
 from jaxopt_hw.glm.batch.inputs import Batch, require_result_room
 from jaxopt_hw.glm.batch.resamples import Resamples
-from jaxopt_hw.glm.batch.result import GLMBatchResult, batch_result
+from jaxopt_hw.glm.batch.result import AroundOneFit, GLMBatchResult, batch_result
 from jaxopt_hw.glm.batch.variation import Variation
 from jaxopt_hw.glm.fit import fit_glm
 from jaxopt_hw.glm.inputs import read_inputs
 from jaxopt_hw.glm.result import GLMResult
 from jaxopt_hw.glm.summary import coefficient_table, interval_heads
 from jaxopt_hw.objectives.families import family_named
-from jaxopt_hw.solvers.methods import count
 
 _SHARE_DRAWN = 1 - 1 / np.e
 
 
 @pytree
-class BootstrapResult:
+class BootstrapResult(AroundOneFit):
     """The `fit` to the data and its `replicates`. Errors and intervals use those that have an estimate."""
 
     fit: GLMResult
@@ -43,6 +43,11 @@ class BootstrapResult:
     def status(self) -> Any:
         """Of each replicate."""
         return self.replicates.status
+
+    @property
+    def success(self) -> bool:
+        """Whether the fit and every replicate have an estimate."""
+        return bool(self.fit.success and self.usable.all())
 
     @property
     def usable(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The fast route's verdicts: each fit must earn `OPTIMAL` from its duality gap, in working precision."""
 
+import dataclasses
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -123,6 +124,8 @@ def _judge(
 ) -> tuple[Array, Array, Array]:
     """The point after `step`, its value, and whether it is certified."""
     metric = jax.tree.map(lambda part: part.astype(value.dtype), metric)
+    # A whole design takes each sum in its own vector loop. For a chunk, that beats one scalar loop for all.
+    objective = dataclasses.replace(objective, design=dataclasses.replace(objective.design, whole=True))
     plane = survey_plane(objective, point, gradient, step, step, metric, objective.curvature(point))
     length = jnp.where(plane.bend > 0, jnp.minimum(decrease / plane.bend, 2), 0)
     if objective.lasso is not None:

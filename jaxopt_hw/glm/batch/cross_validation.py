@@ -16,21 +16,21 @@ from jaxopt_hw.core.progress import progress_bar
 from jaxopt_hw.core.pytree import pytree
 from jaxopt_hw.core.result import user_stack_level
 from jaxopt_hw.core.status import ConvergenceWarning, Status
+from jaxopt_hw.core.text import format_table
 from jaxopt_hw.glm.batch.fit import batch_solver, require_concrete
 from jaxopt_hw.glm.batch.folds import assign_folds
 from jaxopt_hw.glm.batch.path import follow_path, strongest_first
 from jaxopt_hw.glm.batch.penalties import penalty_batch
-from jaxopt_hw.glm.batch.result import GLMBatchResult, batch_result
+from jaxopt_hw.glm.batch.result import AroundOneFit, GLMBatchResult, batch_result
 from jaxopt_hw.glm.ingest import padded_rows
 from jaxopt_hw.glm.inputs import read_inputs
 from jaxopt_hw.glm.result import GLMResult
-from jaxopt_hw.glm.summary import format_table
 from jaxopt_hw.objectives.families import family_named
 from jaxopt_hw.objectives.glm import GLMObjective
 
 
 @pytree
-class CrossValidationResult:
+class CrossValidationResult(AroundOneFit):
     """Held-out deviances, per unit of weight, for each penalty of `path`, which is fitted to all rows."""
 
     path: GLMBatchResult

@@ -7,6 +7,7 @@ from typing import Any
 from jaxopt_hw.core.precision import Precision, is_tracing, working_precision
 from jaxopt_hw.core.progress import progress_bar
 from jaxopt_hw.core.result import warn_unless_optimal
+from jaxopt_hw.core.validation import count
 from jaxopt_hw.glm.batch.inputs import Batch, pooled_problem, read_batch
 from jaxopt_hw.glm.batch.plan import choose_chunk_size
 from jaxopt_hw.glm.batch.result import GLMBatchResult, batch_result
@@ -70,10 +71,10 @@ def batch_solver(
 ) -> Iterator[tuple[BatchSolver, Precision]]:
     """Check the settings and the memory, and hold the working precision while the solver is in use."""
     data, intercept = batch.data, bool(intercept)
-    check_settings(data, batch.family, intercept, False, "auto", tol, max_iter, {})
+    check_settings(data, batch.family, intercept, False, "auto", tol, {})
     require_room(data, firth=False, wide=wide_route(data) is not None)
     with working_precision(data.X) as precision:
         pooled = pooled_problem(batch, intercept, precision)
         size = choose_chunk_size(pooled.objective, batch.fits, chunk_size)
-        limit = DEFAULT_MAX_ITER if max_iter is None else max_iter
+        limit = count("max_iter", max_iter, DEFAULT_MAX_ITER, 0)
         yield BatchSolver(batch, pooled, size, tol, limit), precision

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxopt_hw.core.validation import count as whole_number
 from jaxopt_hw.glm.batch.resamples import read_seed
 from jaxopt_hw.glm.inputs import Data, Names
 from jaxopt_hw.glm.labels import encode_classes
-from jaxopt_hw.solvers.methods import count as whole_number
 
 
 def assign_folds(folds: Any, data: Data, names: Names, weights: np.ndarray, seed: Any) -> np.ndarray:

@@ -75,7 +75,7 @@ def whiten(objective: GLMObjective, x: Array, basis: Basis | None, size: int, pa
         lengths = _by_row_blocks(lambda rows: jnp.sum(whitened(rows) ** 2, 1), design.X)
         leverages = lengths * (mass / mass.sum() + objective.weights / objective.weights.sum())
         drawn, weighted = draw_sample(Curvature(leverages), jnp.asarray(size, x.dtype), size)
-        sample, used = drawn.rows[0], jnp.arange(size) < drawn.count
+        sample, used = drawn.rows[0], jnp.arange(size) < drawn.size
         inverses = jnp.where(used, (weighted.diagonal / leverages)[sample], 0)
         inverse_chances = jnp.zeros_like(mass).at[sample].add(inverses).astype(jnp.float32)
         rows = jnp.where(used[:, None], whitened(design.X[sample]), 0).astype(jnp.float32)

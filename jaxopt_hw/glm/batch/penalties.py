@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxopt_hw.core.precision import working_precision
 from jaxopt_hw.core.validation import as_real_array, require
+from jaxopt_hw.core.validation import count as whole_number
 from jaxopt_hw.glm.batch.inputs import Batch, require_result_room, typical_value
 from jaxopt_hw.glm.batch.variation import Variation, own_problem
 from jaxopt_hw.glm.fit import require_room
@@ -17,7 +18,6 @@ from jaxopt_hw.glm.inputs import Data, Names, require_finite_matrix
 from jaxopt_hw.glm.solve import DEFAULT_MAX_ITER, solve_tuned
 from jaxopt_hw.objectives.families import Family
 from jaxopt_hw.objectives.glm import GLMObjective
-from jaxopt_hw.solvers.methods import count as whole_number
 
 
 def penalty_batch(

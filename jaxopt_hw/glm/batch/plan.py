@@ -11,6 +11,7 @@ from jaxopt_hw.core.kernel import jit_quickly
 from jaxopt_hw.core.memory import require_memory
 from jaxopt_hw.core.precision import is_tracing, platform_of
 from jaxopt_hw.core.status import Status
+from jaxopt_hw.core.validation import count
 from jaxopt_hw.glm.batch.chunk import Shared, in_float32
 from jaxopt_hw.glm.batch.inputs import Batch
 from jaxopt_hw.glm.batch.metrics import sample_size, whiten
@@ -18,7 +19,6 @@ from jaxopt_hw.glm.batch.variation import Variation, own_problem
 from jaxopt_hw.glm.ingest import Problem
 from jaxopt_hw.glm.solve import DEFAULT_MAX_ITER, default_tolerance, solve_tuned
 from jaxopt_hw.objectives.glm import GLMObjective
-from jaxopt_hw.solvers.methods import count
 
 # Margins in a chunk: few enough for a CPU's cache, but enough fits to make a pass over X worth its traffic.
 _CACHED_MARGINS, _MOST_CPU_MARGINS, _FITS_PER_PASS = 1 << 18, 1 << 22, 24

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-_BLOCK_ENTRIES = 1 << 16
+_BLOCK_ENTRIES = 1 << 14
 
 
 def read_seed(seed: Any) -> Any:

@@ -126,3 +126,19 @@ def batch_result(batch: Batch, pooled: GLMObjective, fits: Fits, precision: Prec
 @jax.jit
 def _in_user_units(pooled: GLMObjective, penalties: Variation, *columns: Any) -> dict[str, Any]:
     return jax.vmap(lambda own, *row: in_user_units(vary(pooled, own), *row))(penalties, *columns)
+
+
+class AroundOneFit:
+    """`fun`, `nit` and `history` are those of `fit`."""
+
+    @property
+    def fun(self: Any) -> Any:
+        return self.fit.fun
+
+    @property
+    def nit(self: Any) -> Any:
+        return self.fit.nit
+
+    @property
+    def history(self: Any) -> Any:
+        return self.fit.history
