@@ -25,8 +25,10 @@ class Problem(NamedTuple):
         return self.q @ x + (0 if self.P is None else x @ self.P @ x / 2)
 
     def violation(self, x: np.ndarray) -> float:
-        excess = (self.A @ x - self.b) / (1 + abs(self.b))
-        return max(abs(excess).max(), -x.min()) if self.standard else excess.max()
+        excess = self.A @ x - self.b
+        if self.standard:
+            return max(np.max(abs(excess) / (1 + abs(self.A) @ abs(x))), -x.min())
+        return np.max(excess / (1 + abs(self.b)))
 
 
 def from_arguments(arguments: dict) -> Problem:
@@ -90,9 +92,10 @@ def highs(method: str, problem: Problem, tol: float, seconds: float) -> np.ndarr
     return np.array(solver.getSolution().col_value)
 
 
+# CVXOPT is never far from the fastest, so its time is a good limit for the others.
 PEERS = {
-    "PIQP": piqp_dense,
     "CVXOPT": cvxopt_dense,
+    "PIQP": piqp_dense,
     "Clarabel": clarabel_sparse,
     "HiGHS default": partial(highs, "choose"),
     "HiGHS IPM": partial(highs, "ipm"),

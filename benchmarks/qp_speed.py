@@ -4,7 +4,9 @@ Each peer gets the loosest tolerance at which its value and its constraints are 
 """
 
 import argparse
+import multiprocessing
 import resource
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,8 +21,17 @@ from benchmarks.timing import describe_machine, in_rounds, measure, milliseconds
 ACCURACY = 1e-8
 TOLERANCES = 10.0 ** -np.arange(5, 12)
 # A peer that takes this many times as long as the fastest, and over a second, is stopped.
-PATIENCE = 3
+PATIENCE = 2
 SHAPES = {"small": (100, 50), "medium": (1000, 200), "large": (3000, 600)}
+
+
+def finishes_within(call: Callable, seconds: float) -> bool:
+    """Tried in another process, since some peers overrun their own time limit by minutes."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(int)
+        job = pool.apply_async(call)
+        job.wait(seconds)
+        return job.ready()
 
 
 def contest(name: str, arguments: dict) -> dict:
@@ -33,6 +44,13 @@ def contest(name: str, arguments: dict) -> dict:
     stopped, calls = {}, {}
     for peer, solve in PEERS.items():
         limit = max(PATIENCE * min(filter(None, peers.values()), default=np.inf), 1.0)
+        if (
+            calls
+            and problem.A.size > 1e6
+            and not finishes_within(partial(solve, problem, TOLERANCES[0], limit), limit)
+        ):
+            stopped[peer] = limit
+            continue
         for tol in TOLERANCES:
             seconds, x = time_once(call := partial(solve, problem, tol, limit))
             if abs(problem.value(x) / best - 1) <= ACCURACY and problem.violation(x) <= ACCURACY:
