@@ -12,8 +12,8 @@ import highspy
 import numpy as np
 import scipy.sparse
 
+from jaxopt_hw.core.text import listing
 from jaxopt_hw.tables.content import decode, read_bytes
-from jaxopt_hw.tables.table import listing
 
 # As far as HiGHS allows, it neither drops nor refuses a number for its size.
 _OPTIONS = {

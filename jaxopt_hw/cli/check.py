@@ -9,8 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxopt_hw.cli.output import print_json
-from jaxopt_hw.cli.reading import print_notes, printable
+from jaxopt_hw.cli.output import print_json, print_notes, printable
 
 if TYPE_CHECKING:
     from jaxopt_hw.check import Comparison, DerivativeReport

@@ -7,8 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxopt_hw.cli.output import exit_status, print_json, verdict_fields
-from jaxopt_hw.cli.reading import print_notes, printable
+from jaxopt_hw.cli.output import exit_status, print_json, print_notes, printable, verdict_fields
 
 if TYPE_CHECKING:
     from jaxopt_hw.experiments.section import Experiment

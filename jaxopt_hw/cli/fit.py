@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxopt_hw.cli.output import exit_status, print_json, verdict_fields
-from jaxopt_hw.cli.reading import add_file_arguments, print_notes, printable, read_file
+from jaxopt_hw.cli.output import exit_status, print_json, print_notes, printable, verdict_fields
+from jaxopt_hw.cli.reading import add_file_arguments, read_file
 
 if TYPE_CHECKING:
     from jaxopt_hw.tables.training import TrainingData

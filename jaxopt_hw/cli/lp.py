@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxopt_hw.cli.output import exit_status, print_json, verdict_fields
-from jaxopt_hw.cli.reading import print_notes, printable
+from jaxopt_hw.cli.output import exit_status, print_json, print_notes, printable, verdict_fields
 from jaxopt_hw.core.status import Status
 
 if TYPE_CHECKING:
@@ -99,7 +98,7 @@ def _proof(program: "ProgramFile", farkas: Any) -> list[str]:
 
 
 def _table(header: list[str], names: list[str], *columns: Any) -> str:
-    from jaxopt_hw.glm.summary import format_table
+    from jaxopt_hw.core.text import format_table
 
     rows = [
         [name, *(f"{value:.8g}" for value in values)] for name, *values in zip(names, *columns, strict=True)

@@ -12,7 +12,7 @@ from importlib import import_module
 import platformdirs
 
 from jaxopt_hw import __version__
-from jaxopt_hw.cli.reading import printable
+from jaxopt_hw.cli.output import printable
 from jaxopt_hw.core.status import ConvergenceWarning
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> exit status`. They import

@@ -1,8 +1,9 @@
-"""What the subcommands share: JSON on stdout, and the exit status."""
+"""What the subcommands share: JSON on stdout, notes on stderr, and the exit status."""
 
 import json
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxopt_hw.core.status import Status
@@ -20,6 +21,18 @@ def verdict_fields(result: Any) -> dict[str, Any]:
 def print_json(fields: Mapping[str, Any]) -> None:
     """Print one strict JSON object: a status is its lower-case name, and NaN and infinity are null."""
     print(json.dumps(_plain(fields), allow_nan=False))
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"note: {printable(note)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """`text` with escapes for what stdout cannot encode, and for what would drive a terminal."""
+    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _plain(value: Any) -> Any:

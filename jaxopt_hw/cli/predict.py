@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from jaxopt_hw.cli.output import print_json
-from jaxopt_hw.cli.reading import add_file_arguments, print_notes, printable, read_file
+from jaxopt_hw.cli.output import print_json, print_notes, printable
+from jaxopt_hw.cli.reading import add_file_arguments, read_file
 
 # A spreadsheet that splits at semicolons also starts a cell after each of them.
 _FORMULA_START = re.compile(r"""(^|[;\n])(?=[\s"]*[-+=@])""")

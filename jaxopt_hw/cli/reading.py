@@ -1,8 +1,6 @@
-"""What `fit` and `predict` share: the options for reading a data file, and notes on stderr."""
+"""What `fit` and `predict` share: the options for reading a data file."""
 
 import argparse
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,15 +32,3 @@ def read_file(arguments: argparse.Namespace, target: str | None = None, keep_emp
         target=target,
         keep_empty=keep_empty,
     )
-
-
-def print_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """`text` with escapes for what stdout cannot encode, and for what would drive a terminal."""
-    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)

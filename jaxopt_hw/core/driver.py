@@ -6,7 +6,6 @@ out of the compilation cache. Under a JAX transformation the loop runs once, wit
 """
 
 import time
-from collections.abc import Hashable
 from functools import lru_cache, partial
 from threading import Thread
 from typing import Any, NamedTuple, Protocol
@@ -108,7 +107,7 @@ def run(
 def load(solver: Solver, problem: Any, start: Any, host: bool) -> tuple["Loop", list[Any]]:
     """The compiled loop for concrete input, and the leaves of the three arguments as its `run` takes them."""
     leaves, structure = jax.tree.flatten((solver, problem, start))
-    settings = jax.enable_x64.value, jax.sharding.get_abstract_mesh().empty, jax.config.jax_disable_jit
+    settings = jax.enable_x64.value, jax.sharding.get_abstract_mesh().empty, _is_jit_disabled()
     slot = _slot_for(structure, host, *settings, *map(_kind_of, leaves))
     if not slot:
         slot.append(_build_loop(structure, leaves, host, getattr(solver, "label", type(solver).__name__)))
@@ -117,7 +116,11 @@ def load(solver: Solver, problem: Any, start: Any, host: bool) -> tuple["Loop", 
     return slot[0], leaves
 
 
-def _kind_of(leaf: Any) -> Hashable:
+def _is_jit_disabled() -> bool:
+    return jax.config.jax_disable_jit  # type: ignore[attr-defined]
+
+
+def _kind_of(leaf: Any) -> object:
     """All that a compiled loop depends on. `jax.typeof` is slow for anything but a JAX array."""
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype
@@ -125,14 +128,14 @@ def _kind_of(leaf: Any) -> Hashable:
 
 
 @lru_cache(maxsize=128)
-def _slot_for(*key: Hashable) -> list["Loop"]:
+def _slot_for(*key: Any) -> list["Loop"]:
     return []
 
 
 def _is_on_one_cpu(leaf: Any) -> bool:
     if not isinstance(leaf, jax.Array):
         return True
-    devices = leaf.sharding.device_set
+    devices: Any = leaf.sharding.device_set
     return len(devices) == 1 and next(iter(devices)).platform == "cpu"
 
 
@@ -155,10 +158,10 @@ def _build_loop(structure: Any, leaves: list[Any], host: bool, label: str) -> "L
     layout = jax.jit(begin).eval_shape(shapes)
     is_small = sum(part.size for part in jax.tree.leaves(layout)) <= _SMALL_STATE
     on_cpu = all(map(_is_on_one_cpu, leaves)) and jax.default_backend() == "cpu"
-    if is_small and on_cpu and not jax.config.jax_disable_jit:
+    if is_small and on_cpu and not _is_jit_disabled():
         return _PackedLoop(begin, resume, layout, host, label, shapes)
     loop = Loop(begin, resume, layout, host, label)
-    if on_cpu and not jax.config.jax_disable_jit:
+    if on_cpu and not _is_jit_disabled():
         loop.compile_start(leaves, layout)
     return loop
 
@@ -242,9 +245,11 @@ class _PackedLoop(Loop):
             last, log = resume(leaves, carry, steps)
             return packing.pack((log, last)), None if host else last.solution
 
+        self._structure: Any
         self._places, self._structure = jax.tree.flatten(packing.places[1].solution)
+        self._chunk: Any
         arguments = shapes, packing.zeros(), np.int32(0)
-        self._chunk: Any = jit_small(chunk, *arguments)
+        self._chunk = jit_small(chunk, *arguments)
         self.immediate = host and can_run_immediately(jax.jit(chunk).trace(*arguments).jaxpr)
         self._blank = jax.device_put(packing.zeros(), immediate_device() if self.immediate else None)
         if self.immediate:

@@ -34,7 +34,7 @@ def is_tracing() -> bool:
 
 def default_platform() -> str:
     """The platform that NumPy input goes to. Unlike `jax.default_backend`, it heeds `jax.default_device`."""
-    device = jax.default_device.value
+    device: Any = jax.default_device.value
     return jax.default_backend() if device is None else getattr(device, "platform", device)
 
 

@@ -1,7 +1,6 @@
 """`fit_glm`: from the user's data to a result."""
 
 import dataclasses
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from jaxopt_hw.core.memory import require_memory
 from jaxopt_hw.core.precision import Precision, is_tracing, working_precision
 from jaxopt_hw.core.result import warn_unless_optimal
 from jaxopt_hw.core.status import Status
+from jaxopt_hw.core.validation import count
 from jaxopt_hw.glm.basis import find_basis
 from jaxopt_hw.glm.derivatives import differentiable_estimate
 from jaxopt_hw.glm.firth import FirthObjective
@@ -102,7 +102,7 @@ def fit_quietly(
     """`fit_glm` without its warning."""
     model, intercept = family_named(family), bool(intercept)
     data, names = read_inputs(X, y, model, l2, l1, weights, offset, feature_names, n_classes)
-    check_settings(data, model, intercept, firth, method, tol, max_iter, options)
+    check_settings(data, model, intercept, firth, method, tol, options)
     route = wide_route(data) if method == "auto" and not firth else None
     require_room(data, firth, wide=route is not None)
 
@@ -116,7 +116,7 @@ def fit_quietly(
                 check_matrix()
             basis = find_basis(held_constant(problem.objective))
             problem = problem._replace(objective=FirthObjective(**vars(problem.objective), basis=basis))
-        fixed, limit = held_constant(problem), DEFAULT_MAX_ITER if max_iter is None else max_iter
+        fixed, limit = held_constant(problem), count("max_iter", max_iter, DEFAULT_MAX_ITER, 0)
         if is_tracing():
             limit = jnp.where(problem.valid, limit, 0)
         if firth:
@@ -139,7 +139,7 @@ def held_constant(tree: Any) -> Any:
 
 
 def check_settings(
-    data: Data, family: Any, intercept: bool, firth: bool, method: Any, tol: Any, max_iter: Any, options: dict
+    data: Data, family: Any, intercept: bool, firth: bool, method: Any, tol: Any, options: dict
 ) -> None:
     if data.X.shape[1] == 0 and not intercept:
         raise ValueError("X has no columns and there is no intercept, so there is nothing to fit.")
@@ -154,8 +154,6 @@ def check_settings(
         raise ValueError("firth=True is a penalty of its own, so l1 and l2 must be 0.")
     if tol is not None and not 0 < tol < 1:
         raise ValueError(f"tol must be between 0 and 1, but it is {tol}.")
-    if max_iter is not None and operator.index(max_iter) < 0:
-        raise ValueError(f"max_iter must not be negative, but it is {max_iter}.")
 
 
 def require_room(data: Data, firth: bool, wide: bool) -> None:

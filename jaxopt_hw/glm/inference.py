@@ -33,13 +33,13 @@ def statistics(objective: GLMObjective, x: Array, deviance: Array, careful: bool
     residuals = GLMObjective.evaluate(objective, point).partials.z
     # Over the root of the weight, so that a row's square counts as often as the row does.
     scores = residuals / jnp.sqrt(jnp.where(weights > 0, weights, 1))
+    covariance = robust = None
     if objective.lasso is None:
         covariance, robust, parameters = _covariances(
             objective, objective.information(point), scores, careful
         )
     else:
         # Wald theory does not hold for coefficients that the data selected.
-        covariance = robust = None
         parameters = jnp.count_nonzero(x) - (design.intercept and design.runs > 1)
     residual_df = weights.sum() - parameters
     dispersion = jnp.ones_like(deviance)

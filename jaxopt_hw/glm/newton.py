@@ -187,6 +187,7 @@ class SampledNewton:
             sample, weighted, size = None, curvature, loop[2]
             if strategy.sample_rows:
                 sample, weighted = draw_sample(curvature, size, strategy.block_rows)
+            operator: Any
             if objective.lasso is None:
                 matrix = penalised_gram(objective, weighted, self.basis, sample, strategy.metric_dtype)
                 operator, trusted = factor_gram(matrix)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,6 +14,7 @@ from jaxopt_hw.core.precision import is_tracing, working_precision
 from jaxopt_hw.core.pytree import pytree, static
 from jaxopt_hw.core.result import Result
 from jaxopt_hw.core.status import Status
+from jaxopt_hw.core.text import listing, one_line
 from jaxopt_hw.core.threads import in_threads
 from jaxopt_hw.glm.inference import Statistics, statistics
 from jaxopt_hw.glm.inputs import column_names
@@ -212,9 +214,8 @@ class GLMResult(Result):
             )
         return status.description
 
-    def _listed(self, chosen: np.ndarray, most: int = 12) -> str:
-        names = [name for name, wanted in zip(self.names, chosen, strict=True) if wanted]
-        return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    def _listed(self, chosen: Any) -> str:
+        return listing(compress(self.names, chosen), show=one_line)
 
 
 class Wald(NamedTuple):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxopt_hw.core.status import Status
+from jaxopt_hw.core.text import format_table, one_line
 from jaxopt_hw.objectives.families import family_named
 
 if TYPE_CHECKING:
@@ -47,10 +48,10 @@ def interval_heads(level: float) -> list[str]:
 
 def coefficient_table(fit: "GLMResult", others: list[Column]) -> list[str]:
     """The lines of a table with a row for each estimate, and the `others` after its value."""
-    names = ["Intercept"] * fit.has_intercept + [_printable(name) for name in fit.names]
+    names = ["Intercept"] * fit.has_intercept + [one_line(name) for name in fit.names]
     aliased = [False] * fit.has_intercept + np.asarray(fit.aliased).tolist()
     if fit.family == "multinomial" and fit.classes is not None:
-        names = [f"{_printable(str(label))}: {name}" for label in fit.classes for name in names]
+        names = [f"{one_line(str(label))}: {name}" for label in fit.classes for name in names]
         aliased *= len(fit.classes)
     header, formats, columns = zip(("coef", ".6g", np.asarray(fit._estimates)), *others, strict=True)
     rows = [["", *header]]
@@ -59,15 +60,6 @@ def coefficient_table(fit: "GLMResult", others: list[Column]) -> list[str]:
             [name, *(["aliased"] + [""] * (len(values) - 1) if dropped else map(format, values, formats))]
         )
     return format_table(rows)
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
-
-
-def format_table(rows: list[list[str]]) -> list[str]:
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in rows]
 
 
 def _note_on_errors(fit: "GLMResult", status: Status, robust: bool) -> str:

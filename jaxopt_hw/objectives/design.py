@@ -16,10 +16,10 @@ from jaxopt_hw.objectives.curvature import Curvature
 
 
 class RowSample(NamedTuple):
-    """The first `count` entries of `rows`, a (blocks, rows per block) array of indices."""
+    """The first `size` entries of `rows`, a (blocks, rows per block) array of indices."""
 
     rows: Array
-    count: Array
+    size: Array
 
 
 @pytree
@@ -114,7 +114,7 @@ class Design:
             else:
                 chosen = lax.dynamic_index_in_dim(sample.rows, index, keepdims=False)
                 rows, scale = jax.tree.map(lambda a: a.at[chosen].get(mode="promise_in_bounds"), data)
-                used = index * len(chosen) + jnp.arange(len(chosen)) < sample.count
+                used = index * len(chosen) + jnp.arange(len(chosen)) < sample.size
             scale, stored = jnp.where(used[:, None], scale, 0), dtype or scale.dtype
             if transform is None and self.threaded:
                 # On a CPU this loop is faster if the intercept's column is joined on afterwards.
@@ -127,7 +127,7 @@ class Design:
 
         data = self.X, factors.T
         take, count = row_blocks(data, whole=self.whole)
-        total = sum_of_grams(block, count if sample is None else -(-sample.count // sample.rows.shape[1]))
+        total = sum_of_grams(block, count if sample is None else -(-sample.size // sample.rows.shape[1]))
         return total.reshape(len(factors), self.width, len(factors), self.width)
 
     def _in_contrasts(self, blocks: Array) -> Array:

@@ -71,7 +71,8 @@ def _softplus(t: Array) -> Array:
     """
     odds = jnp.exp(jnp.where(t < 0, t, -t))
     s = odds / (2 + odds)
-    terms, square, series = 18 if t.dtype == jnp.float64 else 9, s * s, 0.0
+    terms, square = 18 if t.dtype == jnp.float64 else 9, s * s
+    series: Any = 0.0
     for power in range(2 * terms - 1, 0, -2):
         series = series * square + 2 / power
     return jnp.where(t < 0, 0, t) + s * series

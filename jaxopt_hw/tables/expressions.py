@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxopt_hw.core.text import listing
 from jaxopt_hw.tables import cells
-from jaxopt_hw.tables.table import Table, listing
+from jaxopt_hw.tables.table import Table
 
 Node = dict[str, Any]
 

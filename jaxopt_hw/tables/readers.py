@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from jaxopt_hw.core.memory import require_memory
+from jaxopt_hw.core.text import listing
 from jaxopt_hw.tables.content import read_bytes
 from jaxopt_hw.tables.database import querying
 from jaxopt_hw.tables.delimited import read_delimited
-from jaxopt_hw.tables.table import Column, NumberColumn, Table, TextColumn, listing
+from jaxopt_hw.tables.table import Column, NumberColumn, Table, TextColumn
 
 # After any comments and rows without features: a label, and then index:value.
 _LIBSVM = re.compile(

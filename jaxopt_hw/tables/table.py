@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxopt_hw.core.text import listing
 from jaxopt_hw.tables import cells
 
 Locator = Callable[[int], str]
@@ -19,11 +20,6 @@ _MOST_UNDECLARED_CATEGORIES = 100
 
 def count_rows(row: int) -> str:
     return f"row {row + 1}"
-
-
-def listing(names: Iterable[str], most: int = 12) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 @dataclass

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxopt_hw.core.text import listing
 from jaxopt_hw.tables.design import Design
 from jaxopt_hw.tables.expressions import columns_in
 from jaxopt_hw.tables.formulas import Formula, column_factor, parse_formula
-from jaxopt_hw.tables.table import Table, TextColumn, listing
+from jaxopt_hw.tables.table import Table, TextColumn
 from jaxopt_hw.tables.variables import Rows, Variable
 
 # What pandas and R write above the row numbers.

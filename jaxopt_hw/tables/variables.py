@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxopt_hw.core.text import listing
 from jaxopt_hw.tables import cells
 from jaxopt_hw.tables.expressions import Node, constant, evaluate, missing_rows, syntax_tree, to_node
-from jaxopt_hw.tables.table import Column, NumberColumn, Table, listing
+from jaxopt_hw.tables.table import Column, NumberColumn, Table
 
 Rows = np.ndarray | slice
 
