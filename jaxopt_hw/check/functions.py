@@ -15,6 +15,8 @@ _run = jax.jit(Program.__call__, static_argnums=0)
 class Compiled:
     """A JAX function of flat vectors. It is traced afresh, since `jit` would miss a changed global."""
 
+    _structure: Any
+
     def __init__(self, function: Callable[..., Any], *inputs: jax.ShapeDtypeStruct) -> None:
         def noting_structure(*vectors: Any) -> list[Any]:
             leaves, self._structure = jax.tree.flatten(function(*vectors))
@@ -53,4 +55,6 @@ class FlatFunction:
 
     @property
     def uses_float32(self) -> bool:
-        return self.eps > np.finfo(float).eps or (isinstance(self.call, Compiled) and self.call.uses_float32)
+        return self.eps > float(np.finfo(float).eps) or (
+            isinstance(self.call, Compiled) and self.call.uses_float32
+        )

@@ -38,7 +38,8 @@ class Judge(NamedTuple):
             return here
         prober, bound = here.evidence.prober, here.evidence.error + here.evidence.bar
         direction = prober.random_lines[0].direction
-        reaches = [prober.scales, 1.0] if not wrong and prober.scales.max() < 0.1 else [prober.scales]
+        widen = not wrong and prober.scales.max() < 0.1
+        reaches: list[np.ndarray | float] = [prober.scales, 1.0] if widen else [prober.scales]
         for reach in reaches:
             points = (self.problem.x + share * reach * direction for share in (1e-1, 1e-2, 1e-4))
             point = next((point for point in points if np.isfinite(self.problem.value(point))), None)

@@ -21,7 +21,8 @@ _LARGEST_ARRAY = 1 << 18
 def immediate_device() -> Any:
     from jaxlib.xla_client import make_cpu_client
 
-    return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+    client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+    return client.devices()[0]
 
 
 @cache

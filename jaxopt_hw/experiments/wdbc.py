@@ -46,7 +46,7 @@ def prepare() -> list[Scaling]:
 
 def step_sizes(scalings: list[Scaling]) -> Section:
     figure, axes = panels(1, len(scalings))
-    rows = []
+    rows: list[dict[str, Any]] = []
     for scaling, ax in zip(scalings, axes, strict=True):
         runs = {f"{multiple:g}/L": scaling.descend(multiple) for multiple in _STEP_MULTIPLES}
         title = f"{scaling.name} features, L = {scaling.problem.lipschitz:.3g}"
@@ -59,7 +59,7 @@ def random_starts(scalings: list[Scaling], seed: int = 0) -> Section:
     starts = np.random.default_rng(seed).standard_normal((_STARTS, scalings[0].problem.X.shape[1]))
     figure, axes = panels(len(scalings), 2, sharey="row")
     methods = {"pure Newton": False, "Newton with a line search": True}
-    rows = []
+    rows: list[dict[str, Any]] = []
     for (scaling, method), ax in zip(
         [(s, method) for s in scalings for method in methods], axes, strict=True
     ):
@@ -83,7 +83,7 @@ def random_starts(scalings: list[Scaling], seed: int = 0) -> Section:
 
 def same_start(scalings: list[Scaling]) -> Section:
     figure, axes = panels(2, len(scalings))
-    rows = []
+    rows: list[dict[str, Any]] = []
     for scaling, above, below in zip(scalings, axes, axes[len(scalings) :], strict=False):
         runs = {"gradient descent, step 1/L": scaling.descend(1), "pure Newton": scaling.newton(None, False)}
         plots.convergence(runs, title=f"{scaling.name} features", ax=above)

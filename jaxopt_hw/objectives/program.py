@@ -52,8 +52,9 @@ def trace(function: Callable[..., Any], *inputs: Any) -> tuple[Program, list[Any
         operands = list(step.invars)
         for position, operand in enumerate(operands):
             if isinstance(operand, Literal) and _is_data(operand, step):
-                group = groups.setdefault(operand.aval.dtype, [])
-                places.append((list(groups).index(operand.aval.dtype), len(group)))
+                kind: Any = operand.aval
+                group = groups.setdefault(kind.dtype, [])
+                places.append((list(groups).index(kind.dtype), len(group)))
                 group.append(operand.val)
                 operands[position] = Var(operand.aval)
                 variables.append(operands[position])

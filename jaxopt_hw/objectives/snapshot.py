@@ -75,7 +75,7 @@ class _Walk:
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def key(self, value: Any) -> Hashable:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _PLAIN:
             return kind, value
         if kind is float:

@@ -97,6 +97,7 @@ def shifted_factor(hessian: Array, diagonal: Array, least_shift: Any) -> Factor:
     def attempt(last: _Attempt) -> _Attempt:
         shift = last.next_shift
         shifted = scaled + shift * jnp.eye(size, dtype=dtype)
+        factor: Any
         if in_loop:
             factor, pivots = _inverse_cholesky(shifted)
         else:

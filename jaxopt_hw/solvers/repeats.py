@@ -48,7 +48,8 @@ class PlainCall(NamedTuple):
         if loop.immediate and not has_large_factor(solver, start):
             first = len(jax.tree.leaves(solver))
             fixed = leaves[:first], leaves[first + len(self.arguments) : -1]
-            self.earlier.append(_Solve(loop, *jax.device_put(fixed, immediate_device()), max_iter, layout))
+            before, between = jax.device_put(fixed, immediate_device())
+            self.earlier.append(_Solve(loop, before, between, max_iter, layout))
 
     def repeat(self) -> tuple[Outcome, Layout]:
         loop, before, between, max_iter, layout = self.earlier[0]
@@ -65,7 +66,7 @@ def plain_call(fun: Any, jac: Any, hess: Any, x0: Any, args: tuple, settings: tu
     start, arguments = x0.astype(float).ravel(), []
     if is_tracing() or not jax.sharding.get_abstract_mesh().empty or not math.isfinite(sum(start.tolist())):
         return None
-    kinds: list[Hashable] = []
+    kinds: list[Any] = []
     for value in args:
         if type(value) in _CONSTANTS:
             kinds.append((type(value), value))

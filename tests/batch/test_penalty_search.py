@@ -109,7 +109,7 @@ def test_bad_input_is_named(data, inputs, message):
 
 def test_a_splitter_gives_the_folds(data):
     splitter = model_selection.StratifiedKFold(5, shuffle=True, random_state=0)
-    folds = jh.cross_validate_glm(*data, l2=[1, 2], folds=splitter).folds
+    folds = jh.cross_validate_glm(*data, l2=RIDGES, folds=splitter).folds
     assert all((folds[test] == fold).all() for fold, (_, test) in enumerate(splitter.split(*data)))
     for overlapping in (model_selection.ShuffleSplit(random_state=0), model_selection.TimeSeriesSplit()):
         with pytest.raises(ValueError, match="hold each row out once"):
