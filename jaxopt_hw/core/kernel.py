@@ -1,8 +1,8 @@
 """Compiles a small CPU program into one kernel.
 
 XLA's CPU runtime launches each fused operation separately, and on small arrays the launches cost several
-times the arithmetic. JAX 0.12 merges such loops by itself. JAX 0.10 does so only for a call that is marked,
-and its merged kernels support only some operations.
+times the arithmetic. It merges those of a call that is marked, but a merged kernel supports only some
+operations.
 """
 
 import math
@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 
@@ -18,10 +20,9 @@ _IS_JAX_0_10 = jax.__version_info__[:2] == (0, 10)
 _QUICK_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if _IS_JAX_0_10 else {}
 # XLA leaves AVX-512 unused by default, which costs a fit 5 to 10% where the CPU has it.
 _QUICK_OPTIONS["xla_cpu_prefer_vector_width"] = 512
-_KERNEL_OPTIONS = _QUICK_OPTIONS | {
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_backend_optimization_level": 1,
-}
+_KERNEL_OPTIONS = _QUICK_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
+if _IS_JAX_0_10:
+    _KERNEL_OPTIONS["xla_backend_optimization_level"] = 1
 
 _LARGEST_ARRAY = 1 << 15
 _LARGEST_MATRIX_PRODUCT = 1 << 15
@@ -47,13 +48,37 @@ def jit_quickly(function: Callable[..., Any], **settings: Any) -> Any:
 def jit_small(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
     """`jax.jit(function)` for small CPU arguments like these, as one kernel where that is faster."""
     jitted = jax.jit(function)
-    if not _IS_JAX_0_10 or not _suits_one_kernel(jitted.trace(*arguments).jaxpr):
+    jaxpr = jitted.trace(*arguments).jaxpr
+    has_keys = not all(isinstance(array.dtype, np.dtype) for array in jaxpr.in_avals)
+    if has_keys or not _suits_one_kernel(jaxpr):
         return jax.jit(function, compiler_options=_QUICK_OPTIONS)
+    options = _KERNEL_OPTIONS
+    if all(array.dtype != np.float32 for array in jaxpr.in_avals):
+        # Sums in stages cost an allocation each, and only float32 needs their accuracy.
+        options = options | {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+    return jax.jit(one_kernel(jitted), compiler_options=options)
 
-    def merged(*arguments: Any) -> Any:
-        return set_xla_metadata(jitted(*arguments), xla_cpu_small_call="true", inlineable="false")
 
-    return jax.jit(merged, compiler_options=_KERNEL_OPTIONS)
+def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, marked to become one kernel of the program that calls it."""
+
+    @jax.jit
+    def using_all(*arguments: Any) -> Any:
+        # XLA aborts if it simplifies a kernel's argument away. It cannot tell that `never` is 0.
+        leaves = [leaf for leaf in jax.tree.leaves(arguments) if leaf.size]
+        mixture = sum(jnp.real(leaf.ravel()[0]).astype(np.float32) for leaf in leaves)
+        never = (mixture == 1) & (mixture == 2)
+        # An empty argument has no entry to use, so it is made anew, and JAX then drops it.
+        arguments = jax.tree.map(lambda leaf: leaf if leaf.size else jnp.zeros_like(leaf), arguments)
+        (first, *others), structure = jax.tree.flatten(function(*arguments))
+        return structure.unflatten([jnp.where(never, jnp.zeros_like(first), first), *others])
+
+    def marked(*arguments: Any) -> Any:
+        # The barrier keeps a constant argument from being folded into the kernel, for the same reason.
+        outputs = using_all(*jax.lax.optimization_barrier(arguments))
+        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+
+    return marked
 
 
 def _suits_one_kernel(jaxpr: Any) -> bool:

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
-from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxopt_hw.core.kernel import one_kernel
 from jaxopt_hw.core.linalg import matmul
 from jaxopt_hw.core.precision import default_platform
 from jaxopt_hw.qp.program import Program
@@ -33,14 +32,7 @@ def is_small(program: Program) -> bool:
 
 def one_kernel_each(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` as one kernel inside a larger program, which `vmap` calls for each problem in turn."""
-    jitted = jax.jit(function)
-
-    def marked(*arguments: Any) -> Any:
-        # XLA would fold a constant argument into the kernel, and then abort on the parameter left unused.
-        outputs = jitted(*lax.optimization_barrier(arguments))
-        return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
-
-    return sequential_vmap(marked)
+    return sequential_vmap(one_kernel(function))
 
 
 def _at(array: Array, index: Array) -> Array:
