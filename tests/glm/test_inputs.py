@@ -1,6 +1,7 @@
 """What `fit_glm` accepts and refuses, and what its result keeps."""
 
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -160,6 +161,9 @@ def test_a_copy_that_centring_needs_is_refused_within_a_containers_limit(tmp_pat
         jh.fit_glm(np.load(tmp_path / "X.npy", mmap_mode="r"), np.arange(2000) % 2)
 
 
+@pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="this Python can start no thread by then"
+)
 def test_the_first_fit_may_run_after_the_main_thread_has_ended(run_python):
     script = """if True:
         import threading, jax, scipy.linalg, jaxopt_hw as jh
