@@ -38,7 +38,12 @@ def measure(call: Callable[[], Any], budget: float = 1.0, most: int = 200) -> Ti
 
 def in_rounds(calls: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
     """Warm seconds of calls that take turns, so that a drift in the machine's speed affects all alike."""
-    times = [[measure(call, budget=0.2).warm for call in calls] for _ in range(rounds)]
+
+    def warm(call: Callable[[], Any]) -> float:
+        # A result that is kept holds its copy of the data, and sends the next call to memory that is cold.
+        return measure(lambda: time_once(call)[0], budget=0.2).warm
+
+    times = [[warm(call) for call in calls] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
