@@ -71,7 +71,7 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         # An empty argument has no entry to use, so it is made anew, and JAX then drops it.
         arguments = jax.tree.map(lambda leaf: leaf if leaf.size else jnp.zeros_like(leaf), arguments)
         (first, *others), structure = jax.tree.flatten(function(*arguments))
-        return structure.unflatten([jnp.where(never, jnp.zeros_like(first), first), *others])
+        return jax.tree.unflatten(structure, [jnp.where(never, jnp.zeros_like(first), first), *others])
 
     def marked(*arguments: Any) -> Any:
         # The barrier keeps a constant argument from being folded into the kernel, for the same reason.
